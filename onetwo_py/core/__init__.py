@@ -1,0 +1,1 @@
+"""Content, execution, scope, tracing and caching, on the standard library alone."""

@@ -1,0 +1,1 @@
+"""How content and traces look, as text and as HTML."""
