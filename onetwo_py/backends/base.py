@@ -144,7 +144,7 @@ class Backend:
         if "formatter" in options:
             formatted: Reply = await llm.default_chat(prompt, **options)
             return formatted
-        options = {**self.defaults, **options}
+        options = dict(sorted({**self.defaults, **options}.items()))  # One order, for the cache.
         unsent = self._check_options(options)
         if builtin == "chat" and "tools" in self.prompted:
             tools, choice = options.get("tools", ()), options.get("tool_choice", "auto")

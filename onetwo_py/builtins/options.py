@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
 
 
 OPTIONS = frozenset(Options.__annotations__)
+_NUMBERS = {"temperature": float, "top_p": float, "max_tokens": int, "top_k": int, "seed": int}
 TOOL_MODES = ("auto", "none", "required")
 
 ToolLike = ToolSpec | Mapping[str, Any] | Callable[..., Any]
@@ -39,9 +40,13 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
             if not all(isinstance(text, str) and text for text in stops):
                 raise ValueError(f"A stop sequence is a str that is not empty, but got {stop!r}.")
             options["stop"] = stops
-    cap = options.get("max_tokens", 1)
-    if not hasattr(cap, "__index__") or cap < 1:
-        raise ValueError(f"max_tokens is a whole number from 1 up, not {cap!r}.")
+    for name in options.keys() & _NUMBERS:  # So that 0, 0.0 and numpy's 0 are one request.
+        value, kind = options[name], _NUMBERS[name]
+        if not hasattr(value, f"__{'index' if kind is int else 'float'}__"):
+            raise ValueError(f"{name} must be a {'whole ' * (kind is int)}number, not {value!r}.")
+        options[name] = kind(value)
+    if options.get("max_tokens", 1) < 1:
+        raise ValueError(f"max_tokens must be at least 1, not {options['max_tokens']}.")
     if not isinstance(options.get("schema", {}), Mapping):
         from onetwo_py.builtins import schemas
 

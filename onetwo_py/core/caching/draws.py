@@ -1,0 +1,163 @@
+"""Which stored sample a branch gets.
+
+Each is handed out once. A branch gets the sample that it drew before. Failing that, the program
+has changed, and it gets the sample of the likest branch that is not still to come.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from onetwo_py.core.caching.store import SPARE, Store
+from onetwo_py.core.sampling import Branch, Fork, Step
+
+_POOLS_KEPT, _CANDIDATES = 256, 16
+
+
+class Draw(NamedTuple):
+    """Who asks for a sample. `turn` counts the times that they have asked the same before."""
+
+    trail: tuple[Step, ...] = ()
+    history: int = 0
+    repeats: tuple[int, ...] = ()
+    turn: int = 0
+
+    @property
+    def label(self) -> str:
+        trail = "/".join([f"{index}:{digest:x}" for index, digest in self.trail])
+        return f"{trail};{self.history:x};{','.join(map(str, self.repeats))};{self.turn}"
+
+    @classmethod
+    def parse(cls, label: str) -> Draw:
+        if label.startswith(SPARE):
+            return cls(history=-1)
+        trail, history, repeats, turn = label.split(";")
+        steps = (step.split(":") for step in trail.split("/") if step)
+        return cls(
+            tuple((int(index), int(digest, 16)) for index, digest in steps),
+            int(history, 16),
+            tuple(int(number) for number in repeats.split(",") if number),
+            int(turn),
+        )
+
+    def traits(self) -> Iterator[Hashable]:
+        """Ways to look for a like draw."""
+        yield "place", *(index for index, _ in self.trail)
+        yield from (("arguments", digest) for _, digest in self.trail)
+        yield "history", self.history
+        yield "any"
+
+    def likeness(self, other: Draw) -> tuple[int, ...]:
+        pairs = list(zip(self.trail, other.trail, strict=False))
+        return (
+            len({digest for _, digest in self.trail} & {digest for _, digest in other.trail}),
+            self.history == other.history,
+            sum(mine[0] == theirs[0] for mine, theirs in pairs),
+            -other.turn,
+            *(-index for index, _ in other.trail),
+        )
+
+    def must_leave(self, other: Draw, forks: tuple[Fork, ...]) -> bool:
+        """Whether the sample that `other` drew is meant for somebody else."""
+        if len(self.repeats) == len(other.repeats) and self.repeats != other.repeats:
+            return True
+        if self[:3] == other[:3]:
+            return self.turn < other.turn
+        for fork, mine, theirs in zip(forks, self.trail, other.trail, strict=False):
+            if mine != theirs and fork.will_run(theirs, besides=mine):
+                return True
+            if mine[0] != theirs[0] and mine[1] != theirs[1]:
+                break
+        return False
+
+
+class _Pool:
+    """The stored samples of one request."""
+
+    def __init__(self, claims: list[tuple[int, str]]) -> None:
+        self.owners: dict[int, list[Draw]] = defaultdict(list)
+        self.by_trait: dict[Hashable, dict[int, None]] = defaultdict(dict)
+        for reply_id, label in claims:
+            self.owners[reply_id].append(draw := Draw.parse(label))
+            for trait in draw.traits():
+                self.by_trait[trait][reply_id] = None
+
+    def remove(self, reply_id: int) -> None:
+        for draw in self.owners.pop(reply_id, ()):
+            for trait in draw.traits():
+                self.by_trait[trait].pop(reply_id, None)
+
+
+class Draws:
+    """The samples handed out since counting began. What was stored after that is not on offer."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.last_id = store.last_id()
+        self._taken: dict[int, int] = defaultdict(int)  # A bit for each reply.
+        self._pools: dict[bytes, _Pool] = {}
+        # An unnamed database spills to disk, so a million draws take no more memory than a few.
+        self._turns = sqlite3.connect("", check_same_thread=False)
+        self._turns.execute("PRAGMA journal_mode = OFF")
+        self._turns.execute("CREATE TABLE turns (who BLOB PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+
+    def begin(self, key: bytes, branch: Branch) -> Draw:
+        """Counts one more draw of this request by this branch."""
+        draw = Draw(branch.place.trail if branch.place else (), branch.history, branch.repeats)
+        query = "INSERT INTO turns VALUES (?, 0) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
+        turn = self._turns.execute(query, (_who(key, draw),)).fetchall()[0][0]
+        return draw._replace(turn=turn) if turn else draw
+
+    def undo(self, key: bytes, draw: Draw) -> None:
+        """Uncounts a failed draw, so that the try after it is what a rerun finds first."""
+        query = "UPDATE turns SET n = n - 1 WHERE who = ? AND n = ?"
+        self._turns.execute(query, (_who(key, draw), draw.turn))
+
+    def take(self, key: bytes, reply_id: int) -> bool:
+        """Hands a sample out, unless it is not on offer."""
+        if not self._is_free(reply_id):
+            return False
+        self._taken[reply_id >> 8] |= 1 << (reply_id & 255)
+        if key in self._pools:
+            self._pools[key].remove(reply_id)
+        return True
+
+    def _is_free(self, reply_id: int) -> bool:
+        return reply_id <= self.last_id and not self._taken[reply_id >> 8] >> (reply_id & 255) & 1
+
+    def likest(self, key: bytes, draw: Draw, forks: tuple[Fork, ...]) -> int | None:
+        """The id of the best sample for a draw that has none of its own."""
+        if not self.last_id or not (pool := self._pool(key)).owners:
+            return None
+
+        def allowed(reply_id: int) -> bool:
+            return not any(draw.must_leave(owner, forks) for owner in pool.owners[reply_id])
+
+        candidates: set[int] = set()
+        for trait in draw.traits():
+            candidates.update(islice(filter(allowed, pool.by_trait.get(trait, ())), _CANDIDATES))
+        return max(
+            candidates, key=lambda n: (max(map(draw.likeness, pool.owners[n])), -n), default=None
+        )
+
+    def _pool(self, key: bytes) -> _Pool:
+        pool = self._pools.pop(key, None)
+        if pool is None:
+            claims = self._store.claims(key, self.last_id)
+            pool = _Pool([claim for claim in claims if self._is_free(claim[0])])
+        self._pools[key] = pool
+        if len(self._pools) > _POOLS_KEPT:
+            del self._pools[next(iter(self._pools))]
+        return pool
+
+    def __del__(self) -> None:
+        if hasattr(self, "_turns"):
+            self._turns.close()
+
+
+def _who(key: bytes, draw: Draw) -> bytes:
+    return key + hash(draw[:3]).to_bytes(8, signed=True)

@@ -1,0 +1,160 @@
+"""Replies on disk, as plain data in SQLite.
+
+A reply is stored once. A claim ties it to a request's key and to the label of a branch that drew
+it; the one reply to a deterministic request has the empty label.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onetwo_py.core.errors import FormatError
+
+VERSION = 1
+SPARE = "spare:"
+"""Opens the label of a sample whose own label another process, or another file, had used."""
+
+_APPLICATION_ID = 0x31324341
+_SCHEMA = (
+    "CREATE TABLE replies (id INTEGER PRIMARY KEY, reply TEXT NOT NULL, request TEXT NOT NULL)",
+    "CREATE TABLE claims (key BLOB, label TEXT, reply INTEGER NOT NULL, PRIMARY KEY (key, label))"
+    " WITHOUT ROWID",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_JOINED = "claims JOIN replies ON replies.id = claims.reply"
+
+
+class Entry(NamedTuple):
+    """A request and a reply as JSON, with the labels that claim it."""
+
+    key: bytes
+    request: str
+    reply: str
+    labels: tuple[str, ...]
+
+
+class Store:
+    """One file, or with no path, memory. Its caller keeps threads apart."""
+
+    def __init__(self, path: Path | None, *, create: bool = True) -> None:
+        self.path = path
+        target = ":memory:"
+        if path and (create or path.exists()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            target = str(path)
+        with self._explained():
+            self._db = sqlite3.connect(target, 120, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def _prepare(self) -> None:
+        # The default rollback journal is kept, since WAL is unsafe on network drives.
+        self._db.execute("PRAGMA trusted_schema = OFF")
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        if not self._one("PRAGMA schema_version"):
+            with self.writing():
+                if not self._one("PRAGMA schema_version"):  # Another process may have been first.
+                    for statement in _SCHEMA:
+                        self._db.execute(statement)
+        if self._one("PRAGMA application_id") != _APPLICATION_ID:
+            raise FormatError(f"{self.path} is a database, but not a onetwo_py cache.")
+        if (version := self._one("PRAGMA user_version")) > VERSION:
+            raise FormatError(
+                f"{self.path} has cache format {version}, and this release reads up to {VERSION}. "
+                "Upgrade onetwo_py to open it."
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            failure = FormatError(f"{self.path} cannot be used as a cache: {error}.")
+            failure.fatal = True
+            raise failure from error
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A block of changes that are stored all together or not at all."""
+        with self._explained(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def _one(self, query: str, *values: object) -> Any:
+        rows = self._db.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+    def last_id(self) -> int:
+        return self._one("SELECT max(id) FROM replies") or 0
+
+    def find(self, key: bytes, label: str) -> tuple[int, str] | None:
+        """The id and the reply that `label` claims."""
+        query = f"SELECT id, replies.reply FROM {_JOINED} WHERE key = ? AND label = ?"
+        rows = self._db.execute(query, (key, label)).fetchall()
+        return rows[0] if rows else None
+
+    def claims(self, key: bytes, up_to_id: int) -> list[tuple[int, str]]:
+        query = "SELECT reply, label FROM claims WHERE key = ? AND reply <= ? ORDER BY reply"
+        return self._db.execute(query, (key, up_to_id)).fetchall()
+
+    def reply(self, reply_id: int) -> str | None:
+        found: str | None = self._one("SELECT reply FROM replies WHERE id = ?", reply_id)
+        return found
+
+    def requests(self, limit: int) -> list[str]:
+        """The latest requests."""
+        rows = self._db.execute("SELECT request FROM replies ORDER BY id DESC LIMIT ?", (limit,))
+        return [request for (request,) in rows]
+
+    def entries(self) -> Iterator[Entry]:
+        """Everything, in an order that does not depend on when it was stored."""
+        rows = self._db.execute(f"SELECT key, id, label FROM {_JOINED} ORDER BY key, label")
+        for key, claims in groupby(rows, lambda row: row[0]):
+            labels: dict[int, list[str]] = {}
+            for _, reply_id, label in claims:
+                labels.setdefault(reply_id, []).append(label)
+            yield from (self._entry(key, reply_id, labels[reply_id]) for reply_id in labels)
+
+    def _entry(self, key: bytes, reply_id: int, labels: Iterable[str]) -> Entry:
+        query = "SELECT request, reply FROM replies WHERE id = ?"
+        request, reply = self._db.execute(query, (reply_id,)).fetchall()[0]
+        return Entry(key, request, reply, tuple(labels))
+
+    def add(self, entry: Entry, *, replace: bool) -> bool:
+        """Stores `entry` unless it is here. Without `replace`, a label in use is left as it is."""
+        labels = entry.labels if replace else self._free_labels(entry)
+        if labels:
+            self._insert(entry._replace(labels=labels))
+        return bool(labels)
+
+    def _free_labels(self, entry: Entry) -> tuple[str, ...]:
+        held = {label: self.find(entry.key, label) for label in entry.labels}
+        if any(found and found[1] == entry.reply for found in held.values()):
+            return ()
+        if (free := tuple(label for label in held if not held[label])) or "" in held:
+            return free
+        spare = SPARE + hashlib.sha256(f"{entry.labels}{entry.reply}".encode()).hexdigest()[:16]
+        return () if self.find(entry.key, spare) else (spare,)
+
+    def _insert(self, entry: Entry) -> None:
+        query = "INSERT INTO replies (reply, request) VALUES (?, ?)"
+        reply_id = self._db.execute(query, (entry.reply, entry.request)).lastrowid
+        query = "INSERT OR REPLACE INTO claims VALUES (?, ?, ?)"
+        self._db.executemany(query, [(entry.key, label, reply_id) for label in entry.labels])
+
+    def claim(self, key: bytes, label: str, reply_id: int) -> None:
+        """Gives a stored reply one more label."""
+        self._db.execute("INSERT OR REPLACE INTO claims VALUES (?, ?, ?)", (key, label, reply_id))
+
+    def close(self) -> None:
+        self._db.close()
