@@ -182,6 +182,14 @@ async def rank(prompt: MessagesLike, options: Sequence[str]) -> list[str]:
 
 
 @_slot(as_content)
+async def probabilities(prompt: MessagesLike, options: Sequence[str]) -> dict[str, float]:
+    """A probability for each option as what follows `prompt`, summing to 1. It needs scores."""
+    from onetwo_py.builtins import choosing
+
+    return await choosing.probabilities(prompt, options)
+
+
+@_slot(as_content)
 async def embed(content: Content) -> list[float]:
     """A vector for `content`. Concurrent calls are sent in batches."""
     _unserved("embed", "Register one with an `embed_model`")
