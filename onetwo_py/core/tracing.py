@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 import inspect
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from onetwo_py.core.content import NO_USAGE, Reply, Usage
 from onetwo_py.core.executing import Executable, name_of
 from onetwo_py.core.request import Request, Requests
-from onetwo_py.core.serial import Serializable
+from onetwo_py.core.snapshots import snapshot
+
+if TYPE_CHECKING:
+    from onetwo_py.core.files import StrPath
+    from onetwo_py.core.trace_diff import Diff
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-_MAX_SNAPSHOT_DEPTH = 20
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 @dataclass(slots=True, repr=False)
@@ -64,12 +64,48 @@ class Trace:
     def usage(self) -> Usage:
         return sum((span.reply.usage for span in self.walk() if span.reply), NO_USAGE)
 
+    def save(self, path: StrPath) -> None:
+        """Writes a page that needs no other file (`.html`), or JSON for `Trace.load` (`.json`)."""
+        from onetwo_py.core import files, trace_store
+        from onetwo_py.core.views.html import trace_page
+
+        name = os.fspath(path).lower()
+        if name.endswith((".html", ".htm")):
+            files.write_atomically(path, trace_page(self))
+        elif name.endswith(".json"):
+            trace_store.save(self, path)
+        else:
+            raise ValueError(f"Cannot tell what to write to {path}. End it with .html or .json.")
+
+    @staticmethod
+    def load(path: StrPath) -> Trace:
+        """Reads a trace saved as JSON. An object that was not plain data comes back as its repr."""
+        from onetwo_py.core import trace_store
+
+        return trace_store.load(path)
+
+    def diff(self, other: Trace) -> Diff:
+        """The requests and replies that changed from this run to `other`.
+
+        >>> print(ot.Trace.load("yesterday.json").diff(trace))
+        """
+        from onetwo_py.core.trace_diff import diff
+
+        if not isinstance(other, Trace):
+            raise TypeError(f"diff takes a Trace, not {other!r:.80}. For a file, use Trace.load.")
+        return diff(self, other)
+
     def __str__(self) -> str:
         from onetwo_py.core.views.text import write_trace
 
         return write_trace(self)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from onetwo_py.core.views.html import show_trace
+
+        return show_trace(self)
 
 
 Watcher = Callable[[Trace], AbstractContextManager[object]]
@@ -151,25 +187,13 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + "".join(line.partition(": ")[1:])
 
 
-def snapshot(value: Any, depth: int = _MAX_SNAPSHOT_DEPTH, seen: Any = None) -> Any:
-    """A copy of data that later changes do not reach. Other objects are kept as they are."""
-    kind = type(value)
-    if kind in _IMMUTABLE or isinstance(value, Serializable):
-        return value
-    if kind in (list, tuple, dict):
-        seen = {} if seen is None else seen
-        if id(value) not in seen and depth:
-            seen[id(value)] = "..."  # What a container shows where it holds itself.
-            if kind is dict:
-                seen[id(value)] = {k: snapshot(v, depth - 1, seen) for k, v in list(value.items())}
-            else:
-                seen[id(value)] = kind([snapshot(item, depth - 1, seen) for item in value])
-        return seen.get(id(value), "...")
-    is_record = dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields")
-    if is_record or isinstance(value, list | dict | set | bytearray):
-        with suppress(Exception):  # It may hold a lock or a socket; then it is kept as it is.
-            return copy.deepcopy(value)
-    return value
+def _withdraw(child: Trace) -> None:
+    """Takes a span that has just ended out of the current one."""
+    siblings = parent.trace.children if (parent := current.get()) else []
+    for index in reversed(range(len(siblings))):
+        if siblings[index] is child:
+            del siblings[index]
+            return
 
 
 @overload
@@ -207,8 +231,8 @@ def trace(fn: Any = None, /, *, name: str | None = None) -> Any:
             result = fn(*args, **kwargs)
             if not isinstance(result, Executable):
                 return span.gives(result)
-        if (parent := current.get()) and not span.trace.children:
-            parent.trace.children[:] = [c for c in parent.trace.children if c is not span.trace]
+        if not span.trace.children:
+            _withdraw(span.trace)
         return deferred(result, args, kwargs)
 
     def deferred(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

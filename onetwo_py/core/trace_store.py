@@ -1,0 +1,223 @@
+"""Traces as JSON: a table of rows, in which each value is written once.
+
+A cell is a JSON scalar, or `[n]` for the value of row `n`. A row refers only to earlier rows:
+
+    "text"                              ["list" | "tuple" | "set", cell, ...]
+    ["lines", list]                     ["more", list, how many of its items, cell, ...]
+    ["Message", {field: cell, ...}]     ["dict", key, value, ...]
+    ["bytes" | "int" | "float" | "repr", "text"]
+
+Each request of a chat repeats the history, so a list or a long text may go on from an earlier one.
+`views/table.js` reads the same rows.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import math
+import operator
+from collections.abc import Callable, Mapping
+from itertools import compress
+from typing import Any
+
+from onetwo_py.core import content, files
+from onetwo_py.core.errors import FormatError
+from onetwo_py.core.request import Request
+from onetwo_py.core.tracing import Trace
+from onetwo_py.core.views.text import safe_repr
+
+Differ = Callable[[Any, Any], bool]
+
+_VERSION = 1
+_MAX_DEPTH = 100
+_SHORT_TEXT, _LONG_TEXT, _LONG_LIST = 40, 1000, 8
+_RECORDS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        *(Trace, Request, content.Reply, content.Usage, content.TokenLogprob, content.Message),
+        *(content.Chunk, content.ChunkList, content.Thinking),
+        *(content.ToolCall, content.ToolResult, content.ToolSpec),
+    )
+}
+_FIELDS = {cls: [(f.name, f.default) for f in dataclasses.fields(cls)] for cls in _RECORDS.values()}
+
+
+class Repr(str):
+    """What a loaded trace has in place of an object that was not plain data: how it printed."""
+
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
+class Table:
+    """The rows of any number of traces."""
+
+    def __init__(self) -> None:
+        self.rows: list[Any] = []
+        self._by_content: dict[str, list[int]] = {}
+        self._by_text: dict[str, list[int]] = {}
+        self._by_id: dict[int, Any] = {}
+        self._alive: list[object] = []  # An id is unique only while its object lives.
+        self._ends: dict[tuple[int, str], tuple[list[Any], list[int]]] = {}
+
+    def add(self, trace: Trace) -> int:
+        """Adds a trace, and gives its row."""
+        spans = list(trace.walk())
+        for span in spans:  # In the order of the run, for histories to go on from earlier ones.
+            for value in (span.inputs, span.request, span.output):
+                self._cell(value)
+        for span in reversed(spans):  # Children first, so that a deep tree needs no recursion.
+            row: int = self._cell(span)[0]
+        return row
+
+    def _cell(self, value: Any, depth: int = 0, differ: Differ = operator.is_not) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if len(value) <= _SHORT_TEXT else self._text(value)
+        if value is None or kind is bool:
+            return value
+        if (kind is int and abs(value) < 2**53) or (kind is float and math.isfinite(value)):
+            return value
+        if (cell := self._by_id.get(id(value))) is not None or depth > _MAX_DEPTH:
+            return cell or "..."
+        self._alive.append(value)
+        self._by_id[id(value)] = "..."  # What a container shows where it holds itself.
+        try:
+            if kind is list:
+                cell = self._list(value, depth + 1, differ)
+            else:
+                cell = self._keep(self._row(value, depth + 1, differ))
+        except Exception:  # Such as a mapping of the user's that cannot be read.
+            cell = self._keep(["repr", safe_repr(value)])
+        self._by_id[id(value)] = cell
+        return cell
+
+    def _row(self, value: Any, depth: int, differ: Differ) -> list[Any]:
+        kind, cell = type(value), self._cell
+        if kind in _FIELDS:
+            # A wire body is made anew for each request, so its turns are equal, not identical.
+            return [kind.__name__, {
+                name: cell(field, depth, operator.ne if name == "body" else differ)
+                for name, default in _FIELDS[kind]
+                if (field := getattr(value, name)) is not default
+            }]  # fmt: skip
+        if kind is dict or isinstance(value, Mapping):
+            return ["dict", *[cell(part, depth, differ) for pair in value.items() for part in pair]]
+        if kind in (tuple, set) or isinstance(value, list):
+            tag = kind.__name__ if kind in (tuple, set) else "list"
+            return [tag, *[cell(item, depth, differ) for item in value]]
+        if kind is bytes:
+            return ["bytes", base64.b64encode(value).decode()]
+        if kind in (int, float):  # JavaScript would round the one, and JSON cannot hold the other.
+            return ["int", hex(value)] if kind is int else ["float", repr(value)]
+        return ["repr", safe_repr(value)]
+
+    def _text(self, text: str) -> list[int]:
+        if (cell := self._by_text.get(text)) is None:
+            if len(text) > _LONG_TEXT and len(lines := text.split("\n")) >= _LONG_LIST:
+                cell = self._keep(["lines", self._list(lines, 0, operator.ne)])
+            else:
+                self.rows.append(text)
+                cell = [len(self.rows) - 1]
+            self._by_text[text] = cell
+        return cell
+
+    def _list(self, items: list[Any], depth: int, differ: Differ) -> list[int]:
+        if len(items) < _LONG_LIST or type(items[0]) in (int, float, Trace):
+            return self._keep(["list", *[self._cell(item, depth, differ) for item in items]])
+
+        def mark(item: Any) -> str:
+            return repr(self._cell(item, depth, differ))
+
+        head: list[Any] = ["list"]
+        kept = len(items)
+        while kept:  # From the end, so that only the new items are looked at one by one.
+            if found := self._ends.get((kept, mark(items[kept - 1]))):
+                start = items[:kept]
+                suspects = compress(
+                    zip(start, found[0], strict=False), map(differ, start, found[0])
+                )
+                if all(mark(ours) == mark(theirs) for ours, theirs in suspects):
+                    head = ["more", found[1], kept]
+                    break
+            kept -= 1
+        cell = self._keep([*head, *[self._cell(item, depth, differ) for item in items[kept:]]])
+        for length in (len(items), len(items) - 1):  # A prompt's last line is often left open.
+            self._ends[length, mark(items[length - 1])] = items, cell
+        return cell
+
+    def _keep(self, row: list[Any]) -> list[int]:
+        cell = self._by_content.setdefault(repr(row), [len(self.rows)])
+        if cell[0] == len(self.rows):
+            self.rows.append(row)
+        return cell
+
+
+def save(trace: Trace, path: files.StrPath) -> None:
+    """Writes `trace` as JSON."""
+    table = Table()
+    document = files.header("trace", _VERSION) | {"root": table.add(trace), "rows": table.rows}
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    files.write_atomically(path, text + "\n")
+
+
+def load(path: files.StrPath) -> Trace:
+    """Reads what `save` wrote. It makes plain data and content, and runs no code."""
+    if str(path).lower().endswith((".html", ".htm")):
+        raise FormatError(f"{path} is a page, for a browser. Save a trace as .json to load it.")
+    document = files.load_json(path, "trace", _VERSION)
+    values: list[Any] = []
+    try:
+        for row in document["rows"]:
+            values.append(row if type(row) is str else _read(row, values))
+        root = values[document["root"]]
+        _check(root)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FormatError(
+            f"{path} is a damaged trace ({type(error).__name__}: {error}). Save it again."
+        ) from error
+    trace: Trace = root
+    return trace
+
+
+def _read(row: list[Any], values: list[Any]) -> Any:
+    if (tag := row[0]) in _RECORDS:
+        fields = {name: values[c[0]] if type(c) is list else c for name, c in row[1].items()}
+        return _RECORDS[tag](**fields)
+    cells = [values[cell[0]] if type(cell) is list else cell for cell in row[1:]]
+    return _READERS[tag](cells)
+
+
+_READERS: dict[str, Callable[[list[Any]], Any]] = {
+    "list": lambda cells: cells,
+    "tuple": tuple,
+    "set": set,
+    "dict": lambda cells: dict(zip(cells[::2], cells[1::2], strict=True)),
+    "more": lambda cells: cells[0][: cells[1]] + cells[2:],
+    "lines": lambda cells: "\n".join(cells[0]),
+    "bytes": lambda cells: base64.b64decode(cells[0]),
+    "int": lambda cells: int(cells[0], 16),
+    "float": lambda cells: float(cells[0]),
+    "repr": lambda cells: Repr(cells[0]),
+}
+
+
+def _check(root: Any) -> None:
+    """Refuses spans that could be loaded but not shown."""
+    for span in Trace.walk(root):
+        match span:
+            case Trace(
+                name=str(),
+                inputs=dict(),
+                error=str() | None,
+                start=float() | int(),
+                end=float() | int(),
+                request=Request(builtin=str(), model=str(), options=dict()) | None,
+                reply=content.Reply(message=content.Message(), usage=content.Usage()) | None,
+                retries=tuple(),
+            ):
+                continue
+        raise ValueError("a span has a field of the wrong kind")
+    root.usage  # noqa: B018  # Adding up proves that the counts are numbers.
