@@ -16,7 +16,11 @@ from onetwo_py.core.request import Request
 _MAX_CONCURRENCY = 256
 # Past this many in flight, new requests start a little apart, so that a first 429 costs few.
 _BURST, _RAMP_SECONDS = 32, 0.004
+# Pauses with no reply between them grow, and add up to over a minute before a limit is final.
 _FIRST_PAUSE, _SHORTEST_PAUSE, _PAUSE_GROWTH, _MAX_FRUITLESS_PAUSES = 0.25, 0.01, 1.4, 15
+_RUN, _LONG_WAIT = 6, 2.0
+_LOWER, _RAISE, _RAISE_PER_SECOND, _NO_LIMIT = 0.03, 0.001, 0.05, 20_000
+_IDLE_SECONDS, _MEMORY_SECONDS = 5, 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,53 +48,72 @@ class _Bucket:
 class _Pace:
     """The server's limit, as far as its refusals show it.
 
-    Time is cut into rounds. A refusal ends the round with a pause for all; what the server took
-    in that round, over its length, is the rate for the next, which then speeds up until refused.
+    A first refusal, a run of them, or a long wait pauses everybody, and what the server has taken
+    so far sets the rate. From there each refusal lowers the rate a little and each reply raises
+    it, ever faster, so that it settles where a few in a hundred are refused.
     """
 
     def __init__(self) -> None:
-        self.round = 0
-        self.taken = self.accepted = self.fruitless = 0
-        self.began = time.monotonic()
-        self.paused_at = self.resumes = self.longest_pause = 0.0
-        self.rate = math.inf
         self.bucket: _Bucket | None = None
+        self.round = 0
+        """How many pauses have begun. A refusal from before the last one is old news."""
+        self.fruitless = 0
+        """How many pauses have begun since the last reply."""
+        self.resumes = 0.0
+        self._paused = False
+        self._since = self._last_sent = self._last_refusal = time.monotonic()
+        self._taken = self._refusals = self._replies = 0
+        self._longest_wait = 0.0
 
     def wait(self, now: float) -> float:
         if now < self.resumes:
             return self.resumes - now
-        if self.paused_at:
-            self._resume(now)
-        elif now - self.began > 120:  # The distant past says little: keep about a minute of it.
-            self.taken = int(self.taken * 60 / (now - self.began))
-            self.began = now - 60
-        if self.bucket is None:
-            return 0
-        doublings = (self.accepted / 45) ** 2 + (now - self.began) / 30
-        if doublings > 10:
-            self.bucket = None
-            return 0
-        self.bucket.rate = self.rate * 2**doublings
-        return self.bucket.wait(1, now)
+        if self._paused:
+            self._paused = False
+            measured = self._taken / (self.resumes - self._since)
+            self.bucket = _Bucket(min(measured, self.bucket.rate) if self.bucket else measured, 2)
+            self._scale(1)
+        return 0
 
-    def _resume(self, now: float) -> None:
-        measured = 0.95 * self.taken / (self.resumes - self.began)
-        self.rate = max(measured, 0.5 / self.longest_pause)
-        self.bucket = _Bucket(self.rate, max(self.rate * (self.resumes - self.paused_at), 1.5))
-        self.round += 1
-        self.taken = self.accepted = 0
-        self.began, self.paused_at = now, 0.0
+    def sent(self, now: float) -> None:
+        if now - max(self._last_sent, self.resumes) > _IDLE_SECONDS and not self.fruitless:
+            self._since, self._taken = now, 0
+        elif now - self._since > 2 * _MEMORY_SECONDS:
+            self._taken = int(self._taken * _MEMORY_SECONDS / (now - self._since))
+            self._since = now - _MEMORY_SECONDS
+        self._last_sent = now
+        self._taken += 1
+
+    def accept(self, now: float) -> None:
+        self.fruitless = self._refusals = 0
+        if self.bucket and not self._paused:
+            self._replies += 1
+            calm = now - self._last_refusal
+            step = min(_RAISE, _RAISE_PER_SECOND / self.bucket.rate)
+            self._scale(1 + step * (1 + (min(self._replies / 25, calm / 1) + calm / 10) ** 2))
+            if self.bucket.rate > _NO_LIMIT:
+                self.bucket = None
 
     def refuse(self, now: float, asked: float | None, sent_in_round: int) -> None:
-        if sent_in_round == self.round:
-            self.taken -= 1
-            if not self.paused_at:
-                self.paused_at = now
-                self.fruitless += 1
-        base = _FIRST_PAUSE if asked is None else min(max(asked, _SHORTEST_PAUSE), _FIRST_PAUSE)
-        pause = max(asked or 0, base * _PAUSE_GROWTH ** max(self.fruitless - 1, 0))
-        self.longest_pause = max(self.longest_pause, pause)
-        self.resumes = max(self.resumes, now + pause)
+        self._taken -= 1
+        first = _FIRST_PAUSE if asked is None else min(max(asked, _SHORTEST_PAUSE), _FIRST_PAUSE)
+        pause = max(asked or 0, first * _PAUSE_GROWTH**self.fruitless)
+        self._longest_wait = max(self._longest_wait, pause)
+        if sent_in_round != self.round:
+            self.resumes = max(self.resumes, now + (asked or 0)) if self._paused else self.resumes
+            return
+        self._refusals += 1
+        self._replies, self._last_refusal = 0, now
+        if self.bucket and self._refusals < _RUN and pause <= _LONG_WAIT and not self.fruitless:
+            self._scale(1 - _LOWER)
+        else:
+            self._paused, self.resumes = True, now + pause
+            self.round += 1
+            self.fruitless += 1
+
+    def _scale(self, factor: float) -> None:
+        if self.bucket:  # By the server's own word, one request for each wait is not too fast.
+            self.bucket.rate = max(self.bucket.rate * factor, 1 / self._longest_wait)
 
 
 class Limiter:
@@ -143,18 +166,15 @@ class Limiter:
             for bucket, amount in draws:
                 if bucket:
                     bucket.level -= amount
-            if not (in_flight or self._pace.bucket) and now - self._last_start > 5:
-                self._pace.began, self._pace.taken = now, 0  # Idle time is no measure of the limit.
             self._last_start = now
-            self._pace.taken += 1
+            self._pace.sent(now)
             return 0
 
         return Permit(await self._gate.enter(admit), tokens, self._pace.round)
 
     def accepted(self, permit: Permit, usage: Usage) -> None:
         with self._gate.lock:
-            self._pace.accepted += 1
-            self._pace.fruitless = 0
+            self._pace.accept(time.monotonic())
             if self._tokens and usage.total_tokens:
                 self._tokens.level += permit.tokens - usage.total_tokens
 

@@ -104,8 +104,10 @@ class RequestPath:
                     raise
                 self.limiter.rejected(permit, error, patience=self.timeout)
                 _note_retry(error)
+                asked = error.retry_after
             finally:
                 self.limiter.release(permit)
+            await asyncio.sleep(asked or 0)
 
     async def attempt(self, request: Request) -> Reply:
         """Asks the provider once, within the timeout, and finishes its reply."""

@@ -68,13 +68,11 @@ class TextBuiltin(ModelBuiltin[P, str]):
         super().__init__(declaration, read)  # type: ignore[arg-type]
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Executable[str]:
-        text: Executable[str] = self._defer(self._text, args, kwargs)
-        return text
+        return self._defer(self._text, args, kwargs)
 
     def reply(self, /, *args: P.args, **kwargs: P.kwargs) -> Executable[Reply]:
         """The same call, giving the whole `Reply`."""
-        reply: Executable[Reply] = self._defer(self._reply, args, kwargs)
-        return reply
+        return self._defer(self._reply, args, kwargs)
 
     async def _reply(self, args: Args, kwargs: Kwargs) -> Reply:
         return as_reply(await self._run(args, kwargs), self.name)
@@ -119,7 +117,7 @@ async def _collect(answer: Any, sink: streaming.Sink | None) -> Any:
     answer = await resolve(answer)
     pieces: list[str] = []
 
-    def add(piece: str) -> None:
+    def add(piece: object) -> None:
         if not isinstance(piece, str):
             raise TypeError(f"A generator must give pieces of text, but gave {piece!r:.80}.")
         pieces.append(piece)

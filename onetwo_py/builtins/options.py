@@ -34,6 +34,8 @@ ToolLike = ToolSpec | Mapping[str, Any] | Callable[..., Any]
 def settle(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are set, each in its one form: lists of stops and specs, a JSON schema."""
     options = {name: value for name, value in given.items() if value is not None}
+    if options.get("logprobs") is False:
+        del options["logprobs"]
     if "stop" in options:
         stop = options.pop("stop")
         if stops := [stop] if isinstance(stop, str) else list(stop):

@@ -33,7 +33,7 @@ def separate_thinking(reply: Reply) -> Reply:
     if not text.startswith(_THINK):
         return reply
     thinking, _, answer = text.removeprefix(_THINK).partition(_THINK_END)
-    return reply.with_parts([Thinking(thinking), with_text(reply, answer.lstrip()).message.parts])
+    return reply.with_parts([Thinking(thinking), *with_text(reply, answer.lstrip()).message.parts])
 
 
 def cut_at_stop(reply: Reply, stops: Sequence[str]) -> Reply:
@@ -69,7 +69,7 @@ def check_complete(reply: Reply, options: Mapping[str, Any]) -> Reply:
 
 def with_call_ids(reply: Reply, history: object) -> Reply:
     """Names the calls that came with no id, the same way each time."""
-    if all(call.id for call in reply.tool_calls):
+    if reply.finish_reason == "stop" or all(call.id for call in reply.tool_calls):
         return reply
     turn = len(history) if isinstance(history, list) else 1
     return reply.with_parts(

@@ -16,6 +16,7 @@ from onetwo_py.core.executing import Executable, resolve
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R")
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
@@ -127,7 +128,7 @@ class Builtin(Generic[P, T]):
         for name in options.keys() - known:
             raise OptionError(f"`{self.name}` has no option {name!r}. {suggest(name, known)}")
 
-    def _defer(self, run: Callable[..., Awaitable[Any]], args: Args, kwargs: Kwargs) -> Any:
+    def _defer(self, run: Callable[..., Awaitable[R]], args: Args, kwargs: Kwargs) -> Executable[R]:
         if len(args) != len(self._required):
             args, kwargs = self._arrange(args, kwargs)
         if kwargs:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Send = Callable[[], Awaitable[Reply]]
 
+_ONE_REQUEST = Usage(requests=1)
+
 
 def as_reply(answer: Any, builtin: str) -> Reply:
     """The reply that a function's or a script's answer stands for. An exception is raised."""
@@ -29,9 +31,9 @@ def as_reply(answer: Any, builtin: str) -> Reply:
     ):
         raise answer
     if builtin not in TEXT_BUILTINS and builtin != "instruct":
-        return Reply(value=answer)
+        return Reply(value=answer, usage=_ONE_REQUEST)
     if isinstance(answer, str):
-        return Reply(answer)
+        return Reply(answer, usage=_ONE_REQUEST)
     calls = answer if isinstance(answer, list | tuple) else [answer]
     if calls and all(isinstance(call, ToolCall) for call in calls):
         return Reply(tool_calls=calls)
@@ -73,20 +75,20 @@ class _Bill:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._meters = set(meters.get())
+        self.meters = meters.get()
         self._span = span.trace if (span := tracing.current.get()) else None
         self._releases: list[Callable[[], None]] = []
         if self._span:
             self._span.request = request
 
     async def reserve(self) -> None:
-        for meter in dict.fromkeys(meters.get()):
+        for meter in self.meters:
             if release := await meter.reserve(self._request):
                 self._releases.append(release)
 
     def settle(self, reply: Reply | None) -> None:
         if reply:
-            for meter in self._meters:
+            for meter in self.meters:
                 meter.record(reply)
             if self._span:
                 self._span.reply = reply
@@ -97,7 +99,7 @@ class _Bill:
         """The function made a request of its own, so it was a layer and no request itself."""
         if self._span:
             self._span.request = None
-        self._span, self._meters = None, set()
+        self._span, self.meters = None, ()
         self.settle(None)
 
 
@@ -118,7 +120,8 @@ async def dispatch(request: Request, send: Send, cache: Cache | None = None) -> 
 
     async def pay() -> Reply:
         nonlocal reply
-        await bill.reserve()
+        if bill.meters:
+            await bill.reserve()
         try:
             reply = _counted(await send())
         except BaseException as error:

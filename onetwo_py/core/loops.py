@@ -14,7 +14,7 @@ import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from onetwo_py.core import sampling
 
@@ -29,6 +29,8 @@ stalled: ContextVar[frozenset[Loop]] = ContextVar("stalled", default=frozenset()
 
 _idle: list[Loop] = []
 _inherited: list[Loop] = []
+_had_tasks: set[Loop] = set()
+"""Looking for leftover tasks is slow, so it is done only where there may be some."""
 
 
 class _ThisThread(threading.local):
@@ -60,7 +62,7 @@ def iterate_sync(batches: AsyncGenerator[list[T], None]) -> Iterator[T]:
             finally:
                 iterating.discard(loop)
     finally:
-        if not batches.ag_running:
+        if not cast(Any, batches).ag_running:
             _drive(loop, batches.aclose())
         _give_back(loop)
 
@@ -135,6 +137,7 @@ def _cancel_all(loop: Loop) -> None:
 
 def _start_task(loop: Loop, coro: Any, *, context: Context | None = None, **kwargs: Any) -> Any:
     """Makes each task that users start, as `asyncio.gather` does, a branch of its own."""
+    _had_tasks.add(loop)
     if context is None:
         parent = sampling.branch.get()
         child = parent.child(sampling.OPEN_FORK, parent.tasks, sampling.arguments_of(coro))
@@ -156,8 +159,9 @@ def _borrow() -> Loop:
 def _give_back(loop: Loop) -> None:
     if loop.is_running():  # Interrupted inside blocking code, which has the loop's thread.
         return
-    if asyncio.all_tasks(loop):
+    if loop in _had_tasks:
         _cancel_all(loop)
+        _had_tasks.discard(loop)
         if asyncio.all_tasks(loop):  # They ignore cancellation, and must not resume in a later run.
             return _close(loop)
     if len(_idle) < _MAX_IDLE:
@@ -174,6 +178,7 @@ def _close(loop: Loop) -> None:
 
     _drive(loop, shut_down())
     loop.close()
+    _had_tasks.discard(loop)
 
 
 @functools.cache

@@ -44,7 +44,7 @@ def as_messages(given: MessagesLike) -> list[Message]:
         return list(given.to_messages())
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         return [Message("user", given)]  # Raises the error that says what content may be.
-    items = list(given)
+    items: list[Any] = list(given)
     if _is_content(items) and not all(isinstance(item, str) for item in items):
         return [Message("user", items)]
     messages = []
@@ -97,8 +97,8 @@ def _from_dict(data: Mapping[str, Any]) -> Message:
         raise ValueError(
             f"A message as a dict has a 'role' and a 'content', but this has {list(data)}."
         )
-    role = _ROLE_ALIASES.get(data["role"], data["role"])
-    content = "" if data.get("content") is None else data["content"]
+    role: Any = _ROLE_ALIASES.get(data["role"], data["role"])
+    content: Any = "" if data.get("content") is None else data["content"]
     if isinstance(content, list):
         content = [p["text"] if isinstance(p, Mapping) and "text" in p else p for p in content]
     if role == "tool":
@@ -107,4 +107,4 @@ def _from_dict(data: Mapping[str, Any]) -> Message:
         ToolCall(call["function"]["name"], call["function"]["arguments"], call.get("id", ""))
         for call in data.get("tool_calls") or ()
     ]
-    return Message(role, [content, calls] if calls else content)
+    return Message(role, [content, *calls] if calls else content)

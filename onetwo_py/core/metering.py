@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Self
+from typing import Any, Self
 
 from onetwo_py.core.content import NO_USAGE, Reply, Usage
 from onetwo_py.core.errors import BudgetExceededError
@@ -13,6 +13,8 @@ from onetwo_py.core.gate import UNTIL_ONE_LEAVES, Gate
 from onetwo_py.core.request import TEXT_BUILTINS, Request
 
 meters: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
+_shadowed: ContextVar[Any] = ContextVar("shadowed meters", default=None)
+"""A stack of what to restore, kept per context since threads may share a meter."""
 
 
 class Meter:
@@ -34,11 +36,15 @@ class Meter:
             self.truncated += reply.finish_reason in ("length", "context")
 
     def __enter__(self) -> Self:
-        meters.set((*meters.get(), self))
+        outer = meters.get()
+        _shadowed.set((outer, _shadowed.get()))
+        meters.set(outer if self in outer else (*outer, self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        meters.set(meters.get()[:-1])
+        outer, rest = _shadowed.get()
+        meters.set(outer)
+        _shadowed.set(rest)
 
 
 class Budget(Meter):

@@ -25,7 +25,8 @@ class Serializable:
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`. Fields at their default are left out."""
         data: dict[str, Any] = {_TAG: type(self).__name__}
-        for name, default in _defaults(type(self)):
+        cls: type = type(self)
+        for name, default in _defaults(cls):
             if (value := getattr(self, name)) != default:
                 data[name] = encode(value)
         return data
