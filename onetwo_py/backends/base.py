@@ -26,7 +26,8 @@ Piece = str | streaming.ThinkingEvent | Reply
 TOOL_OPTIONS = frozenset({"tools", "tool_choice"})
 _GENERATION: tuple[Builtin[..., Any], ...] = (
     *(llm.generate_text, llm.generate_texts, llm.instruct, llm.chat, llm.generate_object),
-    *(llm.score_text, llm.select, llm.rank, llm.tokenize, llm.detokenize, llm.count_tokens),
+    *(llm.score_text, llm.select, llm.rank, llm.probabilities),
+    *(llm.tokenize, llm.detokenize, llm.count_tokens),
 )
 
 interceptors: list[Callable[[Backend, Request], Awaitable[Reply]]] = []

@@ -14,7 +14,8 @@ from onetwo_py.core.loops import Loop
 from onetwo_py.core.request import Request
 
 _MAX_CONCURRENCY = 256
-# Past this many in flight, new requests start a little apart, so that a first 429 costs few.
+# Past this many in flight, requests start a little apart, so that a first 429 costs few.
+# Replies raise the number.
 _BURST, _RAMP_SECONDS = 32, 0.004
 # Pauses with no reply between them grow, and add up to over a minute before a limit is final.
 _FIRST_PAUSE, _SHORTEST_PAUSE, _PAUSE_GROWTH, _MAX_FRUITLESS_PAUSES = 0.25, 0.01, 1.4, 15
@@ -88,9 +89,9 @@ class _Pace:
         self.fruitless = self._refusals = 0
         if self.bucket and not self._paused:
             self._replies += 1
-            calm = now - self._last_refusal
+            calm = min(now - self._last_refusal, self._replies / 10)
             step = min(_RAISE, _RAISE_PER_SECOND / self.bucket.rate)
-            self._scale(1 + step * (1 + (min(self._replies / 25, calm / 1) + calm / 10) ** 2))
+            self._scale(1 + step + min(_RAISE_PER_SECOND * calm**2 / self.bucket.rate, 0.5))
             if self.bucket.rate > _NO_LIMIT:
                 self.bucket = None
 
@@ -105,7 +106,9 @@ class _Pace:
         self._refusals += 1
         self._replies, self._last_refusal = 0, now
         if self.bucket and self._refusals < _RUN and pause <= _LONG_WAIT and not self.fruitless:
-            self._scale(1 - _LOWER)
+            # Refusals that come at random do not yield to a lower rate, so there is a floor.
+            if self.bucket.rate * (now - self._since) > self._taken:
+                self._scale(1 - _LOWER)
         else:
             self._paused, self.resumes = True, now + pause
             self.round += 1
@@ -131,7 +134,7 @@ class Limiter:
                 f"A limit must be above zero, or None for none, but got {self._settings}."
             )
         self._concurrency = max_concurrency or _MAX_CONCURRENCY
-        self._burst = max_concurrency or _BURST
+        self._burst: float = max_concurrency or _BURST
         # Providers enforce a minute's limit over seconds too, so neither is spent in one go.
         self._requests = _Bucket(requests_per_minute / 60, 1) if requests_per_minute else None
         per_second = (tokens_per_minute or 0) / 60
@@ -155,7 +158,7 @@ class Limiter:
                 return UNTIL_ONE_LEAVES
             now = time.monotonic()
             delay = self._pace.wait(now)
-            if in_flight >= self._burst:
+            if in_flight >= self._burst and not self._pace.bucket:
                 delay = max(delay, self._last_start + _RAMP_SECONDS - now)
             draws = [(self._requests, 1), (self._tokens, tokens), (self._pace.bucket, 1)]
             for bucket, amount in draws:
@@ -175,6 +178,7 @@ class Limiter:
     def accepted(self, permit: Permit, usage: Usage) -> None:
         with self._gate.lock:
             self._pace.accept(time.monotonic())
+            self._burst += 0.25
             if self._tokens and usage.total_tokens:
                 self._tokens.level += permit.tokens - usage.total_tokens
 

@@ -47,5 +47,7 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (OneTwoError, OSError, ValueError) as error:
-        print("onetwo:", " ".join(str(error).split()), file=sys.stderr)
+        from onetwo_py.core.views.text import printable
+
+        print("onetwo:", printable(" ".join(str(error).split())), file=sys.stderr)
         return 1

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from onetwo_py.backends import backend
 from onetwo_py.core import running, streaming, tracing
+from onetwo_py.core.views.text import printable
 
 if TYPE_CHECKING:
     from onetwo_py.backends import Backend
@@ -57,11 +58,16 @@ def execute(args: argparse.Namespace, e: Awaitable[T], *, stream: bool = True) -
             span.trace.save(args.save_trace)
 
 
+def shown(text: str) -> str:
+    """Text for standard output: exact in a pipe, and with nothing that a terminal would obey."""
+    return printable(text) if sys.stdout.isatty() else text
+
+
 def _print_stream(e: Awaitable[T]) -> T:
     pieces, last = streaming.stream(e), "\n"
     try:
         for last in pieces:
-            print(last, end="", flush=True)
+            print(shown(last), end="", flush=True)
     finally:
         if not last.endswith("\n"):
             print()

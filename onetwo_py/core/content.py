@@ -245,9 +245,9 @@ class Message(Serializable):
         return [part for part in self.content if isinstance(part, kind)]
 
     def __str__(self) -> str:
-        from onetwo_py.core.views.text import write_messages
+        from onetwo_py.core.views.text import write_message
 
-        return write_messages([self])
+        return write_message(self)
 
     def _repr_html_(self) -> str:
         from onetwo_py.core.views.html import show_messages

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,13 @@ from onetwo_py.core.serial import decode, encode
 StrPath = str | os.PathLike[str]
 
 
-def write_atomically(path: StrPath, text: str) -> None:
-    """Replaces the file in one step, so that a crash leaves the old content or the new."""
+def write_atomically(
+    path: StrPath, text: str, *, only_if: Callable[[], bool] = lambda: True
+) -> bool:
+    """Replaces the file in one step, so that a crash leaves the old content or the new.
+
+    `only_if` is asked at the last moment, and the result says whether it agreed.
+    """
     target = Path(path).expanduser().resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
@@ -26,7 +32,9 @@ def write_atomically(path: StrPath, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        if agreed := only_if():
+            draft.replace(target)
+        return agreed
     finally:
         draft.unlink(missing_ok=True)
 

@@ -8,6 +8,7 @@ requests that it has made so far. Digests are worked out only when a cache asks.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -30,8 +31,14 @@ class Arguments:
         raise NotImplementedError
 
 
+class Digested(int):
+    """A digest that stands in for arguments which stayed in another process."""
+
+
 def digest(value: object) -> int:
     """A number that is the same in every process for equal plain data."""
+    if type(value) is Digested:
+        return int(value)
     return zlib.crc32(repr(_outline(value, _MAX_DEPTH)).encode())
 
 
@@ -54,22 +61,23 @@ def _outline(value: Any, depth: int) -> object:
 class Fork:
     """The branches that start at one point, where they are known in advance."""
 
-    __slots__ = ("_digests", "_known", "_sources")
-
     def __init__(self, sources: Sequence[object] = ()) -> None:
         self._sources = sources
-        self._digests: list[int] | None = None
-        self._known: set[int] = set()
+
+    @functools.cached_property
+    def digests(self) -> list[int]:
+        return [digest(source) for source in self._sources]
+
+    @functools.cached_property
+    def _known(self) -> set[int]:
+        return set(self.digests)
 
     def will_run(self, step: Step, *, besides: Step) -> bool:
         """Whether the branch that `step` describes is here, and is not `besides`."""
-        if self._digests is None:
-            self._digests = [digest(source) for source in self._sources]
-            self._known = set(self._digests)
         index, mark = step
         if mark != besides[1]:
             return mark in self._known
-        return index != besides[0] and self._digests[index : index + 1] == [mark]
+        return index != besides[0] and self.digests[index : index + 1] == [mark]
 
 
 class Place:

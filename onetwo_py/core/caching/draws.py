@@ -61,10 +61,12 @@ class Draw(NamedTuple):
             *(-index for index, _ in other.trail),
         )
 
-    def must_leave(self, other: Draw, forks: tuple[Fork, ...]) -> bool:
+    def must_leave(self, other: Draw, forks: tuple[Fork, ...], stored: int) -> bool:
         """Whether the sample that `other` drew is meant for somebody else."""
         if len(self.repeats) == len(other.repeats) and self.repeats != other.repeats:
             return True
+        if self.repeats and not other.repeats and max(self.repeats) >= stored:
+            return True  # Samples with no number count as the first ones.
         if self[:3] == other[:3]:
             return self.turn < other.turn
         for fork, mine, theirs in zip(forks, self.trail, other.trail, strict=False):
@@ -76,9 +78,10 @@ class Draw(NamedTuple):
 
 
 class _Pool:
-    """The stored samples of one request."""
+    """The samples of one request that are on offer, out of the `size` that are stored."""
 
-    def __init__(self, claims: list[tuple[int, str]]) -> None:
+    def __init__(self, claims: list[tuple[int, str]], size: int) -> None:
+        self.size = size
         self.owners: dict[int, list[Draw]] = defaultdict(list)
         self.by_trait: dict[Hashable, dict[int, None]] = defaultdict(dict)
         for reply_id, label in claims:
@@ -135,7 +138,7 @@ class Draws:
             return None
 
         def allowed(reply_id: int) -> bool:
-            return not any(draw.must_leave(owner, forks) for owner in pool.owners[reply_id])
+            return not any(draw.must_leave(o, forks, pool.size) for o in pool.owners[reply_id])
 
         candidates: set[int] = set()
         for trait in draw.traits():
@@ -148,7 +151,7 @@ class Draws:
         pool = self._pools.pop(key, None)
         if pool is None:
             claims = self._store.claims(key, self.last_id)
-            pool = _Pool([claim for claim in claims if self._is_free(claim[0])])
+            pool = _Pool([claim for claim in claims if self._is_free(claim[0])], len(dict(claims)))
         self._pools[key] = pool
         if len(self._pools) > _POOLS_KEPT:
             del self._pools[next(iter(self._pools))]
