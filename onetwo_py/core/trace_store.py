@@ -168,11 +168,8 @@ def load(path: files.StrPath) -> Trace:
     if str(path).lower().endswith((".html", ".htm")):
         raise FormatError(f"{path} is a page, for a browser. Save a trace as .json to load it.")
     document = files.load_json(path, "trace", _VERSION)
-    values: list[Any] = []
     try:
-        for row in document["rows"]:
-            values.append(row if type(row) is str else _read(row, values))
-        root = values[document["root"]]
+        root = read_rows(document["rows"])[document["root"]]
         _check(root)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise FormatError(
@@ -180,6 +177,14 @@ def load(path: files.StrPath) -> Trace:
         ) from error
     trace: Trace = root
     return trace
+
+
+def read_rows(rows: list[Any]) -> list[Any]:
+    """The value of each of a `Table`'s rows."""
+    values: list[Any] = []
+    for row in rows:
+        values.append(row if type(row) is str else _read(row, values))
+    return values
 
 
 def _read(row: list[Any], values: list[Any]) -> Any:

@@ -31,6 +31,7 @@ class Trace:
     """One span of a run, with the spans inside it. Times are seconds since the epoch.
 
     A span that made a request has its `request`, its `reply`, and why each retry was needed.
+    One that ran a tool has the `call_id` of the model's call.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Trace:
     request: Request | None = None
     reply: Reply | None = None
     retries: tuple[str, ...] = ()
+    call_id: str | None = None
 
     @property
     def duration(self) -> float:
@@ -137,8 +139,10 @@ class Span:
         *,
         keep: bool = False,
         watcher: Watcher | None = None,
+        call_id: str | None = None,
     ) -> None:
-        self.trace = Trace(name, {key: snapshot(value) for key, value in (inputs or {}).items()})
+        recorded = {key: snapshot(value) for key, value in inputs.items()} if inputs else {}
+        self.trace = Trace(name, recorded, call_id=call_id)
         self._keep = keep
         self._watchers: tuple[Watcher, ...] = (watcher,) if watcher else ()
         self._exits: ExitStack | None = None

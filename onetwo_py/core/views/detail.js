@@ -155,6 +155,7 @@ const view = (() => {
     const reply = fields(span.reply);
     const retries = items(span.retries).length;
     return [
+      span.call_id !== undefined && h("span.tag.call", "tool"),
       span.error && h(`span.tag.${span.failed ? "error" : "plain"}`, span.failed ? "error" : "cancelled"),
       retries && h("span.tag.retry", `retried ${retries}×`),
       ["length", "context"].includes(reply.finish_reason) && h("span.tag.retry", "cut short"),

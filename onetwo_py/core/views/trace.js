@@ -47,6 +47,12 @@
     );
   }
 
+  function tint(span) {
+    if (span.failed) return "error";
+    if (span.request) return fields(span.reply).cached ? "replayed" : "sent";
+    return span.call_id === undefined ? "plain" : "call";
+  }
+
   function mount(host) {
     const spans = readSpans([Number(host.dataset.root)]);
     const origin = spans[0].start;
@@ -64,8 +70,7 @@
     selected ??= spans.find((span) => span.request) ?? spans[0];
 
     function drawRow(span, index) {
-      const tint = span.failed ? "error" : fields(span.reply).cached ? "replayed" : span.request ? "sent" : "plain";
-      const bar = h(`.bar.${tint}`);
+      const bar = h(`.bar.${tint(span)}`);
       bar.style.left = `${((span.start - origin) / length) * 100}%`;
       bar.style.width = `${((span.end - span.start) / length) * 100}%`;
       const what = h(".what", h("span.fold"), h("span.name", view.marked(text(span.name))),
