@@ -1,16 +1,25 @@
 """Tools, chats and agents, all on one loop that calls only builtins."""
 
+from onetwo_py.agents.agent_bot import ANSWER, AgentBot, DecideNode, ToolNode
 from onetwo_py.agents.bots import Bot, SimpleBot, StructuredBot, ToolBot
 from onetwo_py.agents.calls import ReadyCall, ToolError
 from onetwo_py.agents.chat import Chat
+from onetwo_py.agents.endings import respond_to_user, return_object_to_user
+from onetwo_py.agents.graph import END, Graph, GraphError
 from onetwo_py.agents.loop import Turn, converse, run_calls
 from onetwo_py.agents.state import TurnState
 from onetwo_py.agents.tools import Tool, ToolRegistry, tool
 from onetwo_py.agents.transcript import Memory
 
 __all__ = [
+    "ANSWER",
+    "END",
+    "AgentBot",
     "Bot",
     "Chat",
+    "DecideNode",
+    "Graph",
+    "GraphError",
     "Memory",
     "ReadyCall",
     "SimpleBot",
@@ -18,10 +27,13 @@ __all__ = [
     "Tool",
     "ToolBot",
     "ToolError",
+    "ToolNode",
     "ToolRegistry",
     "Turn",
     "TurnState",
     "converse",
+    "respond_to_user",
+    "return_object_to_user",
     "run_calls",
     "tool",
 ]

@@ -188,11 +188,11 @@ class ToolBot(Bot):
         ) -> Executable[ReadyCall]: ...
 
     async def _steps(self, state: TurnState) -> None:
-        choice, state.must_answer = state.tool_choice or "required", False
+        state.must_answer = False
         while not state.calls:
             if state.stop_reason:
                 state.history.append(Message("user", "Answer with a function call, not words."))
-            state.tool_choice, state.stop_reason = choice, None
+            state.force("required")
             await state.ask()
         state.value, state.stop_reason = state.calls[0], "tool"
         state.drop_calls("Handed to the user, who decides whether to run it.")

@@ -44,6 +44,9 @@ class ReadyCall:
         args, kwargs = self._bound
         return self.tool.fn(*args, **kwargs)
 
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.arguments.items())})"
+
 
 def prepare(call: ToolCall, tools: ToolRegistry) -> ReadyCall:
     """The call with real values for arguments, or a `ToolError` that the model can act on."""

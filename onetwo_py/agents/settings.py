@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from onetwo_py.agents.calls import ReadyCall
 from onetwo_py.agents.tools import Tools, as_registry
 from onetwo_py.builtins.formatting import Formatter
 from onetwo_py.builtins.options import Options, ToolLike
-from onetwo_py.core.content import ToolCall
 from onetwo_py.core.errors import OptionError, suggest
 
 
@@ -23,8 +23,10 @@ class LoopSettings(Options, total=False):
     method: Literal["schema", "tool", "prompt"] | None
     """How to ask for a `response_format`, as in `generate_object`."""
     on_tool_error: Literal["report", "raise"]
-    approve: Callable[[ToolCall], object] | None
+    approve: Callable[[ReadyCall], object] | None
     """Sees each valid call before any runs. Gives True, or to refuse, False or the reason."""
+    objects: Mapping[str, Any] | None
+    """What `return_object_to_user` may give, by name."""
     formatter: Formatter | None
 
 

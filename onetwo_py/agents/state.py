@@ -10,6 +10,7 @@ from onetwo_py.agents import calls
 from onetwo_py.agents.calls import ReadyCall, ToolError
 from onetwo_py.agents.tools import ToolRegistry
 from onetwo_py.builtins import llm
+from onetwo_py.builtins.options import ToolLike
 from onetwo_py.core import streaming
 from onetwo_py.core.content import Chunk, Message, Reply, ToolCall, ToolResult
 from onetwo_py.core.errors import StepLimitError
@@ -29,6 +30,7 @@ class _Pending:
 
     call: ToolCall
     ready: ReadyCall | None = None
+    offered: bool = False
     started: bool = False
     result: ToolResult | None = None
     value: Any = None
@@ -46,7 +48,11 @@ class TurnState:
         self.history = list(history)
         self.options = dict(settings)
         self.tools: ToolRegistry = self.options.pop("tools")
-        self.tool_choice = self.options.pop("tool_choice", None)
+        if (objects := self.options.pop("objects", None)) is not None:
+            from onetwo_py.agents.endings import with_objects
+
+            self.tools = with_objects(self.tools, objects)
+        self._choices = [choice] if (choice := self.options.pop("tool_choice", None)) else []
         self.response_format = self.options.pop("response_format", None)
         self.max_llm_requests: int = self.options.pop("max_llm_requests", 10)
         self._max_attempts: int = self.options.pop("max_attempts", 3)
@@ -72,31 +78,44 @@ class TurnState:
     @property
     def calls(self) -> list[ReadyCall]:
         """The calls that wait to be run. One that would end the turn waits for the others."""
-        waiting = [p.ready for p in self._pending if p.ready and not (p.started or p.result)]
-        if others := [call for call in waiting if not call.tool.is_terminal]:
-            return others
-        return [] if any(p.error for p in self._pending) else waiting[:1]
+        return [pending.ready for pending in self._waiting() if pending.ready]
+
+    def _waiting(self) -> list[_Pending]:
+        open_ = [p for p in self._pending if p.ready and not p.result]
+        if others := [p for p in open_ if p.ready and not p.ready.tool.is_terminal]:
+            return [p for p in others if not p.started]
+        return [] if any(p.error for p in self._pending) else open_[:1]
 
     async def decide(self) -> list[ReadyCall]:
         """Asks the model until it answers, or until there are `calls` to run, which it gives."""
-        self.stop_reason = None
+        if self.stop_reason and self.history[-1].role != "assistant":
+            self.stop_reason = None  # A node has answered the answer.
+        self._drop([p for p in self._pending if p.offered], "Not run, because it was not allowed.")
         while not (self.calls or self.stop_reason):
             if self.requests == self.max_llm_requests == 1 and self.response_format is None:
                 self.stop_reason = "limit"  # One request leaves none to read the results.
             else:
                 await self.ask()
-        return self.calls
+        for pending in (waiting := self._waiting()):
+            pending.offered = True
+        return [pending.ready for pending in waiting if pending.ready]
+
+    def force(self, choice: str | ToolLike) -> None:
+        """Sets the `tool_choice` of the next request that has none."""
+        self._choices.append(choice)
 
     async def ask(self) -> None:
         """Makes one request. Its calls are checked and approved, and not yet run."""
         self.drop_calls(_PASSED_OVER)
+        self.stop_reason = None
         left = self.max_llm_requests - self.requests
         if left < 1:
             raise self._out_of_requests()
         is_last = left == 1 and self.requests > 0 and self.must_answer
-        choice = "none" if is_last else self.tool_choice
-        if self.tool_choice != "none":
-            self.tool_choice = None
+        if is_last or self._choices[:1] == ["none"]:
+            choice: Any = "none"
+        else:
+            choice = self._choices.pop(0) if self._choices else None
         reply, value = await self._request(choice, left)
         if reply.tool_calls:
             await self.take(reply, allowed=choice != "none")
@@ -145,7 +164,7 @@ class TurnState:
         except Exception as error:
             return self._fail(pending, error)
         if self._approve:
-            verdict = await resolve(self._approve(ToolCall(ready.name, ready.arguments, ready.id)))
+            verdict = await resolve(self._approve(ready))
             if isinstance(verdict, str) or not verdict:
                 refusal = f"The user refused this call. {verdict or ''}".strip()
                 return self._settle(pending, refusal, ToolError(refusal))
@@ -153,8 +172,7 @@ class TurnState:
 
     async def run(self, name: str | None = None) -> bool:
         """Runs the waiting `calls` at once, or those of one tool. Gives whether all succeeded."""
-        chosen = {id(call) for call in self.calls if name in (None, call.name)}
-        batch = [pending for pending in self._pending if id(pending.ready) in chosen]
+        batch = [pending for pending in self._waiting() if name in (None, pending.call.name)]
         if len(batch) == 1:
             await self._run_one(batch[0])
         else:  # The call is the argument that tells the branches apart, for a cache.
@@ -189,11 +207,16 @@ class TurnState:
         if isinstance(value, str):
             streaming.emit(streaming.TextEvent(value))
 
-    def drop_calls(self, why: str) -> None:
-        """Answers each call that has no result with `why`, so that the history can be sent."""
-        for pending in [pending for pending in self._pending if not pending.result]:
-            text = _INTERRUPTED if pending.started else why
-            self._settle(pending, text, ToolError(text))
+    def drop_calls(self, why: str, name: str | None = None) -> None:
+        """Answers with `why` each call that has no result, or those of one tool."""
+        if self._pending:
+            self._drop([p for p in self._pending if name in (None, p.call.name)], why)
+
+    def _drop(self, batch: list[_Pending], why: str) -> None:
+        for pending in batch:
+            if not pending.result:
+                text = _INTERRUPTED if pending.started else why
+                self._settle(pending, text, ToolError(text))
 
     def _fail(self, pending: _Pending, error: Exception) -> None:
         self._settle(pending, str(error) if type(error) is ToolError else describe(error), error)
@@ -208,7 +231,7 @@ class TurnState:
             return
         done, self._pending = self._pending, []
         messages = [Message("tool", p.result) for p in done if p.result]
-        messages += [Message("user", [f"From {p.call.name}: ", p.media]) for p in done if p.media]
+        messages += [Message("user", [f"From {p.call.name}: ", *p.media]) for p in done if p.media]
         self.history[self._results_at : self._results_at] = messages
         for index, p in enumerate(done, len(self.tool_results)):
             self.tool_results.append(Failure(index, p.call, p.error) if p.error else p.value)

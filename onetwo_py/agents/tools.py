@@ -138,7 +138,9 @@ class ToolRegistry:
     @overload
     def tool(self, fn: Callable[P, T], /, **settings: Unpack[ToolSettings]) -> Tool[P, T]: ...
     @overload
-    def tool(self, **settings: Unpack[ToolSettings]) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
+    def tool(
+        self, /, **settings: Unpack[ToolSettings]
+    ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
     def tool(self, fn: Any = None, /, **settings: Unpack[ToolSettings]) -> Any:
         """Like `tool`, and adds it here."""
         if fn is None:
