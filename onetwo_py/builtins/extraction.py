@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
+_DECODER = json.JSONDecoder(strict=False)
 _THINKING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
 _THINKING_END = re.compile(r"^</think>", re.MULTILINE)
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -16,23 +17,18 @@ _START = re.compile(
 )
 _TOKEN = re.compile(rf"{_STRING}?|[{{}}\[\]]", re.DOTALL)
 _LIKE_JSON = re.compile(r"""[{\[]\s*+(?:["'{}\[\]\d-]|true|false|null|\w++\s*+:|\Z)""")
+_LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
+_MORE_ITEMS = re.compile(r"""\s*+,\s*+["{\[\d]""")
 
 
 class Malformed(ValueError):
     """The text does not hold one JSON value. The message is written for the model."""
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON number")
-
-
-_decoder = json.JSONDecoder(strict=False, parse_constant=_refuse)
-
-
 def decode(text: str) -> Any:
     """The value that is all of `text`. Line breaks may stand unescaped in its strings."""
     try:
-        return _decoder.decode(text)
+        return _DECODER.decode(text)
     except ValueError as error:
         raise Malformed(f"The JSON is malformed: {error}.") from None
     except RecursionError:
@@ -48,7 +44,7 @@ def without_thinking(text: str) -> str:
 def find_json(text: str) -> Any:
     """The value that `text` gives as its answer. It never mends one, or picks among equals.
 
-    A fenced value beats one that starts a line, which beats one inside a sentence.
+    A fenced value beats one on lines of its own, which beats one inside a sentence.
     """
     try:
         return decode(text)
@@ -79,7 +75,10 @@ def _candidates(text: str) -> Iterator[tuple[tuple[bool, ...], str]]:
         starts_line = not start or text[position:start].rstrip(" \t").endswith("\n")
         position = _end_of_brackets(text, start)
         if fenced or _LIKE_JSON.match(text, start):
-            yield (fenced, fenced or starts_line, text[start] == "{"), text[start:position]
+            # Items that follow show that it was closed too early. With them, it fails to decode.
+            end = more.end() if (more := _MORE_ITEMS.match(text, position)) else position
+            alone = starts_line and bool(_LINE_END.match(text, position))
+            yield (fenced, fenced or alone, text[start] == "{"), text[start:end]
 
 
 def _end_of_brackets(text: str, start: int) -> int:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import re
 import sys
 import threading
 import types
@@ -24,6 +25,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from onetwo_py.core.content import ToolSpec
 
 _MAX_FAULTS = 20
+_ENCODER = json.JSONEncoder(allow_nan=False)
+_ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
 _building = threading.RLock()
 
 
@@ -42,9 +45,11 @@ class Shape:
         """The instance that decoded JSON stands for. Raises `Invalid`."""
         try:
             # As JSON, a strict model takes a string for a date, and a list for a tuple.
-            data, check = json.dumps(data), self._adapter.validate_json
-        except (TypeError, ValueError):  # A mock may give real objects.
+            data, check = _ENCODER.encode(data), self._adapter.validate_json
+        except TypeError:  # A mock may give real objects.
             check = self._adapter.validate_python
+        except ValueError:
+            raise Invalid("Every number must be finite.") from None
         except RecursionError:
             raise Invalid("The JSON is nested too deeply.") from None
         try:
@@ -86,9 +91,16 @@ def constrained(cls: Any, check: Callable[[Any], Any], **bounds: Any) -> Any:
     return Annotated[cls, pydantic.Field(**bounds), pydantic.AfterValidator(check)]
 
 
+def text_of(value: Any) -> str:
+    """A validated value as JSON, or as it is if JSON would only put quotes around it."""
+    data = _ANY.dump_python(value, mode="json", by_alias=True, fallback=str)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+
+
 def _build(cls: Any, subject: str = "") -> Shape:
     subject = subject or f"{cls!r:.120}"
-    if isinstance(cls, str | Mapping | list | tuple | pydantic.BaseModel):
+    is_instance = dataclasses.is_dataclass(type(cls)) or isinstance(cls, pydantic.BaseModel)
+    if is_instance or isinstance(cls, str | Mapping | list | tuple):
         raise TypeError(f"Expected a type, such as a dataclass or list[int], but got {subject}.")
     try:
         with _any_typed_dict():
@@ -160,8 +172,8 @@ class _SchemaWriter(GenerateJsonSchema):
 
     def dataclass_schema(self, schema: Any) -> Any:
         written, cls = super().dataclass_schema(schema), schema["cls"]
-        if cls.__doc__ and not cls.__doc__.startswith(f"{cls.__name__}("):
-            written.setdefault("description", inspect.cleandoc(cls.__doc__))
+        if text := _docstring(cls):
+            written.setdefault("description", text)
         return _with_notes(written, cls)
 
     def model_schema(self, schema: Any) -> Any:
@@ -222,7 +234,8 @@ def _read(fn: Callable[..., Any]) -> Signature:
         raise TypeError(f"A tool is a function or another callable, not {fn!r:.80}.")
     inner, bound = fn, set[str]()
     while isinstance(inner, functools.partial):
-        inner, bound = inner.func, bound | inner.keywords.keys()
+        bound.update(inner.keywords)
+        inner = inner.func
     name = getattr(fn, "__name__", getattr(inner, "__name__", type(inner).__name__)).strip("<>")
     try:
         parameters = [p for p in inspect.signature(fn).parameters.values() if p.name not in bound]
@@ -250,7 +263,7 @@ def _read(fn: Callable[..., Any]) -> Signature:
     for p in parameters:
         if isinstance(p.default, str | int | float | bool | list | dict | None):
             with suppress(TypeError, ValueError):
-                shown = json.loads(json.dumps(p.default, allow_nan=False))
+                shown = json.loads(_ENCODER.encode(p.default))
                 schema["properties"][p.name]["default"] = shown
     starred = any(p.kind is p.VAR_POSITIONAL and p.name in fields for p in parameters)
     last = inspect.Parameter.VAR_POSITIONAL if starred else inspect.Parameter.POSITIONAL_ONLY
@@ -270,9 +283,9 @@ def _hint(parameter: inspect.Parameter, fn: Any, name: str) -> Any:
     """Resolves one hint, so that a return type which exists only for mypy does no harm."""
     if parameter.annotation is parameter.empty:
         return Any
-    code = inspect.unwrap(fn)
+    code: Any = inspect.unwrap(fn)
     if not inspect.isroutine(code):
-        code = inspect.unwrap(code.__init__ if isinstance(code, type) else type(code).__call__)
+        code = inspect.unwrap(getattr(code, "__init__" if inspect.isclass(code) else "__call__"))
     module = sys.modules.get(getattr(fn, "__module__", ""))
     names = {**getattr(module, "__dict__", {}), **getattr(code, "__globals__", {})}
     holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
@@ -283,8 +296,13 @@ def _hint(parameter: inspect.Parameter, fn: Any, name: str) -> Any:
 
 
 def _docstring(fn: Any) -> str:
-    if not (inspect.isroutine(fn) or isinstance(fn, type)) and type(fn).__call__.__doc__:
-        fn = fn if not inspect.isfunction(type(fn).__call__) else type(fn).__call__
-    text = inspect.getdoc(fn) or ""
-    made_up = dataclasses.is_dataclass(fn) and text.partition("(")[0].isidentifier() and "(" in text
-    return "" if made_up else text
+    """What the user wrote on `fn`, or on its `__call__`."""
+    call = type(fn).__call__
+    own = (
+        inspect.isfunction(call)
+        and not inspect.isclass(fn)
+        and "__doc__" not in getattr(fn, "__dict__", ())
+    )
+    text = (own and call.__doc__) or inspect.getdoc(fn) or ""
+    made_up = dataclasses.is_dataclass(fn) and re.fullmatch(r"\w+\(.*\)", text)
+    return "" if made_up else inspect.cleandoc(text)

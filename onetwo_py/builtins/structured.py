@@ -21,7 +21,7 @@ METHODS = ("schema", "tool", "prompt")
 ANSWER_TOOL = "final_answer"
 
 _KEY = "value"
-_SCALARS = ("string", "integer", "number", "boolean")
+_WORDS = ("string", "boolean")
 _REPAIR = "That answer is not valid:\n{reason}\nGive the whole answer again, corrected."
 
 
@@ -151,7 +151,7 @@ class _Way:
             return data, self.shape.validate(data)
         except (Invalid, Malformed):
             bare, schema = extraction.without_thinking(text), self.shape.schema
-            if bare[:1] in '{["`' or not ("enum" in schema or schema.get("type") in _SCALARS):
+            if bare[:1] in '{["`' or not ("enum" in schema or schema.get("type") in _WORDS):
                 raise
         return bare, self.shape.validate(bare)  # A word such as `positive`, with no quotes.
 
