@@ -6,9 +6,9 @@ They speak real HTTP to the real SDKs, and answer 400 to whatever the services a
         server.script(Fail(503), Say(calls=[("weather", {"city": "Oslo"})]), "It snows.")
         backend = server.backend(api="chat")        # a backend with server.url and server.key
         ...
-        server.bodies                               # the JSON of each request, in order
-        server.received                             # the same with .path, .headers and .peer
-        server.counts                               # requests, rejected, faults, connections, peak
+        server.bodies        # the JSON of each request, in order
+        server.received      # the same with .path, .headers and .peer
+        server.counts        # requests, rejected, faults, connections, active, peak
 
 Each request takes the next step of the script. When that is empty it takes `answer`: a step, or a
 function from the request's last text to a step. By default the reply is "Echo: " and that text.

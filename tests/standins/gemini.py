@@ -56,6 +56,9 @@ class GeminiStandIn(StandIn):
         body = _camel(received.body)
         if method == "batchEmbedContents":
             return _embed(body, model)
+        if method == "embedContent" and "publishers" in received.path:
+            (text,) = _texts([body["content"]])
+            return text, lambda _: {"embedding": {"values": vector(text)}}
         if method == "countTokens":
             check_fields(body, "", "contents")
             texts = _texts(body["contents"])

@@ -52,7 +52,6 @@ class StandIn:
         self._steps = deque()
         self._admitted = deque()
         self._counts = Counter()
-        self._active = 0
 
     def script(self, *steps):
         self._steps.extend(steps)
@@ -133,8 +132,8 @@ class StandIn:
         if not self._process:
             self.received.append(received)
         self._counts["requests"] += 1
-        self._active += 1
-        self._counts["peak"] = max(self._counts["peak"], self._active)
+        self._counts["active"] += 1
+        self._counts["peak"] = max(self._counts["peak"], self._counts["active"])
         try:
             try:
                 text, render = self.route(received)
@@ -145,7 +144,7 @@ class StandIn:
                 await asyncio.sleep(delay)
             await self._respond(step, render, received, reader, writer)
         finally:
-            self._active -= 1
+            self._counts["active"] -= 1
 
     def _next_step(self, text):
         if self.rate:

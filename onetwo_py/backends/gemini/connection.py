@@ -134,7 +134,7 @@ class GeminiConnection:
         if isinstance(error, GoogleAuthError) and not isinstance(error, TransportError):
             return AuthError(f"got no credentials from its client: {error}")
         if isinstance(error, ValueError | TypeError | AttributeError):  # It parses some replies.
-            return errors.unreadable(getattr(error, "doc", error))
+            return errors.unreadable(error, error.__cause__ or error)
         return None
 
     async def close(self) -> None:

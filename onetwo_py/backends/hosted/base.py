@@ -208,8 +208,8 @@ def _read(reader: Reader, event: Any) -> Any:
         if event.get("error"):
             raise errors.refusal(None, event, {})
         return reader.read(event)
-    except _MISSHAPEN:
-        raise errors.unreadable(event) from None
+    except _MISSHAPEN as error:
+        raise errors.unreadable(event, error) from None
 
 
 def _finish(reader: Reader) -> Reply:

@@ -92,9 +92,13 @@ def refusal(status: int | None, body: Any, headers: Mapping[str, str]) -> Backen
     )
 
 
-def unreadable(body: object) -> BackendError:
+def unreadable(body: object, cause: BaseException | None = None) -> BackendError:
+    if isinstance(cause, json.JSONDecodeError):
+        if cause.doc.lstrip().startswith("{"):
+            return ended_early()
+        body = cause.doc
     return BackendError(
-        f"sent something that is no reply of this API: {_excerpt(body)} "
+        f"sent something that is no reply of this API: {_excerpt(body, 200)} "
         "Check base_url, and that no proxy or sign-in page is in the way."
     )
 
@@ -138,11 +142,11 @@ def _unwrap(body: Any) -> dict[str, Any]:
     return body if isinstance(body, dict) else {"message": body or "(nothing)"}
 
 
-def _excerpt(said: object) -> str:
+def _excerpt(said: object, limit: int = 600) -> str:
     """Text on one line, cut between words: a key that is cut in two could not be hidden."""
     text = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
-    if len(text) > 600:
-        text = re.sub(r"[\w.~+/=-]*$", "", text[:600]) + "..."
+    if len(text) > limit:
+        text = re.sub(r"[\w.~+/=-]*$", "", text[:limit]) + "..."
     text = " ".join(text.split()) or "(nothing)"
     return text if text.endswith((".", "!", "?")) else f"{text}."
 

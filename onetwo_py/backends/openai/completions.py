@@ -49,7 +49,7 @@ class ScoreReader(shared.OpenAIReader, wire.ValueReader):
         ):
             raise UnsupportedError(
                 "This server does not echo the prompt's log-probabilities, so it cannot score. "
-                "Score with vLLM or LocalBackend; to select without scores, use api='chat'."
+                "Score with vLLM or LocalBackend."
             )
         scores = []
         for whole, echo in zip(tokens[1:], echoes[1:], strict=True):
