@@ -7,6 +7,9 @@ from onetwo_py.agents.chat import Chat
 from onetwo_py.agents.endings import respond_to_user, return_object_to_user
 from onetwo_py.agents.graph import END, Graph, GraphError
 from onetwo_py.agents.loop import Turn, converse, run_calls
+from onetwo_py.agents.memory import ChatMemory
+from onetwo_py.agents.memory_selectors import LinearNodeSelector, LLMNodeSelector, NodeSelector
+from onetwo_py.agents.query_bot import Answer, QueryBot
 from onetwo_py.agents.state import TurnState
 from onetwo_py.agents.tools import Tool, ToolRegistry, tool
 from onetwo_py.agents.transcript import Memory
@@ -15,12 +18,18 @@ __all__ = [
     "ANSWER",
     "END",
     "AgentBot",
+    "Answer",
     "Bot",
     "Chat",
+    "ChatMemory",
     "DecideNode",
     "Graph",
     "GraphError",
+    "LLMNodeSelector",
+    "LinearNodeSelector",
     "Memory",
+    "NodeSelector",
+    "QueryBot",
     "ReadyCall",
     "SimpleBot",
     "StructuredBot",

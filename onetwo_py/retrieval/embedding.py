@@ -30,7 +30,7 @@ async def unit_vector(text: str) -> Any:
     """The embedding of `text`. One that is too long for the model is the mean of its halves."""
     np = require("numpy", "full")
     try:
-        given = await llm.embed(text)
+        given: Any = await llm.embed(text)
     except ContextLengthError:
         if len(text) < _SHORTEST_TO_HALVE:
             raise

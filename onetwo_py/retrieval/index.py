@@ -86,7 +86,7 @@ class Index:
         if preview is None:
             return self._parts
         if write and preview not in self._previews:
-            self._previews[preview] = _Parts(self._parts.store.copy())
+            self._previews[preview] = _Parts(Store(None, self._parts.store.dump()))
         return self._previews.get(preview, self._parts)
 
     def add(
@@ -202,6 +202,15 @@ class Index:
     def close(self) -> None:
         """Lets go of the file now. All changes are stored already."""
         self._parts.store.close()
+
+    def __getstate__(self) -> tuple[dict[str, Any], bytes | None]:
+        """For another process: a file is opened again there, and memory is copied."""
+        settings = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return settings, None if self.path else self._parts.store.dump()
+
+    def __setstate__(self, state: tuple[dict[str, Any], bytes | None]) -> None:
+        vars(self).update(state[0], _previews=WeakKeyDictionary())
+        self._parts = _Parts(Store(None, state[1]))
 
     def __enter__(self) -> Self:
         return self

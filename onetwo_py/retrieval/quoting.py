@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import chain, zip_longest
 
 from onetwo_py.core.executing import resolve
+from onetwo_py.core.request import estimate_tokens
+from onetwo_py.retrieval.chunking import weigh
 from onetwo_py.retrieval.documents import Hit, Retriever
 
 NOTHING_FOUND = "No passages were found."
@@ -21,14 +24,31 @@ def check_retriever(retriever: object) -> None:
         )
 
 
-async def find(retriever: Retriever, query: str, k: int) -> list[Hit]:
-    """The hits of any retriever, sync or async, with no text twice."""
+async def find(retriever: Retriever, queries: Sequence[str], k: int) -> list[Hit]:
+    """`k` hits of any retriever, sync or async: those of each query in turn, with no text twice."""
+    found = [await resolve(retriever.search(query, k=k)) for query in dict.fromkeys(queries)]
     hits: dict[str, Hit] = {}
-    for hit in await resolve(retriever.search(query, k=k)):
+    for hit in filter(None, chain.from_iterable(zip_longest(*found))):
         if not isinstance(hit, Hit):
             raise TypeError(f"A retriever gives Hit(text, score, source), not {hit!r:.80}.")
         hits.setdefault(hit.text, hit)
-    return list(hits.values())
+    return list(hits.values())[:k]
+
+
+def within(hits: Sequence[Hit], tokens: int) -> list[Hit]:
+    """The best hits that fit whole in `tokens`, in their documents' order.
+
+    That order does not turn on scores, so the same passages always make the same prompt.
+    """
+    kept, left = [], float(tokens)
+    for hit in hits:
+        quoted = quote([hit])
+        if (cost := max(weigh(quoted), estimate_tokens(quoted))) <= left:
+            kept.append(hit)
+            left -= cost
+    if hits and not kept:
+        raise ValueError(f"No passage fits in max_context_tokens={tokens}. Raise it.")
+    return sorted(kept, key=lambda h: (h.source, h.page or 0, h.lines or (0, 0), h.text))
 
 
 def quote(hits: Iterable[Hit]) -> str:
@@ -60,7 +80,7 @@ def as_tool(
     check_retriever(retriever)
 
     async def search(query: str) -> str:
-        return quote(await find(retriever, query, k))
+        return quote(await find(retriever, [query], k))
 
     search.__name__ = search.__qualname__ = name
     search.__doc__ = description

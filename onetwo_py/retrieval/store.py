@@ -62,7 +62,7 @@ class Store:
     It keeps SQLite's rollback journal: a write-ahead log is unsafe on a network drive.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, dumped: bytes | None = None) -> None:
         self.path = path
         self._lock = threading.RLock()
         self._writes = 0
@@ -74,6 +74,8 @@ class Store:
             )
             self.close = weakref.finalize(self, self._db.close)
             self.run = self._db.execute
+            if dumped:
+                self._db.deserialize(dumped)
             self._db.executescript(_SCRATCH)
         if not self.count("sqlite_master"):
             self._create()
@@ -91,12 +93,9 @@ class Store:
         ours = self.one("SELECT 1 FROM pragma_table_info('settings') WHERE name = 'value'")
         check_header(self.path or "", self.get("header") if ours else None, "index", VERSION)
 
-    def copy(self) -> Store:
-        """The same content, in memory."""
-        twin = Store(None)
-        with self._lock:
-            twin._db.deserialize(self._db.serialize())
-        return twin
+    def dump(self) -> bytes:
+        with self.transaction():
+            return self._db.serialize()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -180,7 +179,7 @@ class Store:
     def _delete(self, ids: Iterable[str]) -> list[tuple[bytes]]:
         """Deletes documents, and gives the digests of their chunks."""
         self._writes += 1
-        dropped = []
+        dropped: list[tuple[bytes]] = []
         for name in ids:
             if (key := self.one("SELECT key FROM documents WHERE id = ?", name)) is not None:
                 dropped += self.run("SELECT digest FROM chunks WHERE document = ?", (key,))
