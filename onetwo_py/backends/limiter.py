@@ -71,7 +71,7 @@ class _Pace:
             return self.resumes - now
         if self._paused:
             self._paused = False
-            measured = self._taken / (self.resumes - self._since)
+            measured = self._taken / max(self.resumes - self._since, 1)
             self.bucket = _Bucket(min(measured, self.bucket.rate) if self.bucket else measured, 2)
             self._scale(1)
         return 0
@@ -107,7 +107,7 @@ class _Pace:
         self._replies, self._last_refusal = 0, now
         if self.bucket and self._refusals < _RUN and pause <= _LONG_WAIT and not self.fruitless:
             # Refusals that come at random do not yield to a lower rate, so there is a floor.
-            if self.bucket.rate * (now - self._since) > self._taken:
+            if self.bucket.rate * (now - self._since) > 0.7 * self._taken:
                 self._scale(1 - _LOWER)
         else:
             self._paused, self.resumes = True, now + pause
@@ -115,8 +115,8 @@ class _Pace:
             self.fruitless += 1
 
     def _scale(self, factor: float) -> None:
-        if self.bucket:  # By the server's own word, one request for each wait is not too fast.
-            self.bucket.rate = max(self.bucket.rate * factor, 1 / self._longest_wait)
+        if self.bucket:  # By the server's own word, this much is not too fast.
+            self.bucket.rate = max(self.bucket.rate * factor, 0.4 / self._longest_wait)
 
 
 class Limiter:

@@ -38,6 +38,9 @@ class ModelBuiltin(Builtin[P, T]):
         if self._open:
             self._open, self._options = False, self._options | OPTIONS
 
+    def _set(self, kwargs: Kwargs) -> Kwargs:
+        return {name: value for name, value in kwargs.items() if value is not None}
+
     def _is_request(self, binding: Binding) -> bool:
         """Whether the call ends here. A backend makes its own request, and a default goes lower."""
         if binding.is_default:

@@ -10,7 +10,7 @@ from onetwo_py.core.errors import suggest
 
 
 class Options(TypedDict, total=False):
-    """What any generating builtin takes. `None` leaves an option to the model."""
+    """What any generating builtin takes. `None` is the same as leaving an option out."""
 
     temperature: float | None
     max_tokens: int | None

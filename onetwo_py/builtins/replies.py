@@ -120,6 +120,7 @@ class Holdback:
     ) -> None:
         self._sink, self._stops = sink, stops
         self._strip_start, self._strip_end = strip_start, strip_end
+        self._plain = not (stops or strip_start or strip_end)
         self._held = ""
         self._step = self._opening
 
@@ -139,7 +140,7 @@ class Holdback:
         elif _THINK.startswith(text):
             return
         else:
-            self._step = self._skipping if self._strip_start else self._answering
+            self._step = self._answering
         self._step()
 
     def _thinking(self) -> None:
@@ -164,7 +165,8 @@ class Holdback:
             sure, self._step = stop, self._stopped
         text = self._held[:sure].rstrip() if self._strip_end else self._held[:sure]
         self._held = self._held[len(text) :]
-        if text:
+        if text := text.lstrip() if self._strip_start else text:
+            self._strip_start = False
             self._sink(TextEvent(text))
 
     def _stopped(self) -> None:

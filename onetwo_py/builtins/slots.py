@@ -155,7 +155,7 @@ class Builtin(Generic[P, T]):
     async def _run(self, args: Args, kwargs: Kwargs) -> Any:
         binding = self._binding()
         if binding.defaults:
-            kwargs = {**binding.defaults, **kwargs}
+            kwargs = {**binding.defaults, **self._set(kwargs)}
         if not tracing.listening():
             return await self._invoke(binding, args, kwargs)
         inputs = dict(zip(self._required, args, strict=False), **kwargs)
@@ -163,6 +163,10 @@ class Builtin(Generic[P, T]):
             answer = await self._invoke(binding, args, kwargs)
             span.gives(self._shown(answer))
             return answer
+
+    def _set(self, kwargs: Kwargs) -> Kwargs:
+        """The arguments that beat the slot's defaults."""
+        return kwargs
 
     def _shown(self, answer: Any) -> Any:
         """What a trace gives as the output."""

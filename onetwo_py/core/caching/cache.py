@@ -176,9 +176,9 @@ class Cache:
         if self.mode == "replay":
             raise self._miss(key, identity)
         reply = await pay()
-        entry = Entry(key, identity, keys.dump(reply.to_json()), (label,))
+        entry = Entry(key, identity, keys.dump(reply.to_json()), (label,), replace)
         with self._lock:
-            self._writer.changes.append(functools.partial(self._store.add, entry, replace=replace))
+            self._writer.changes.append(functools.partial(self._store.add, entry))
         try:
             await asyncio.sleep(0)
         finally:
@@ -222,7 +222,7 @@ class Cache:
         if source == self.path.resolve():
             return 0
         with closing(open_store(source)) as other, self._lock, self._store.writing():
-            added = sum(self._store.add(entry, replace=False) for entry in other.entries())
+            added = sum(map(self._store.add, other.entries()))
         self.rewind()
         return added
 

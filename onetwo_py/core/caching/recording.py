@@ -1,7 +1,6 @@
 """Replies on disk as JSON lines, to be read, committed and diffed.
 
-After a header, each line is a request, its reply, and the branches that drew it. A later line
-for the same request and branch replaces an earlier one.
+After a header, each line is a request, its reply, and the branches that drew it.
 """
 
 from __future__ import annotations
@@ -28,11 +27,13 @@ def write_recording(path: Path, entries: Iterable[Entry]) -> None:
 
 
 def _line(entry: Entry) -> str:
-    fields = {
+    fields: dict[str, object] = {
         "request": json.loads(entry.request),
         "reply": json.loads(entry.reply),
         "branches": entry.labels,
     }
+    if entry.replaces:
+        fields["replaces"] = True
     return json.dumps(fields, ensure_ascii=False) + "\n"
 
 
@@ -46,8 +47,9 @@ def _read(path: Path) -> Iterator[Entry]:
                     check_header(path, fields, _KIND, VERSION)
                     continue
                 line.encode()  # Fails if the file was saved in another encoding.
-                request = dump(fields["request"])
-                yield Entry(key_of(request), request, dump(fields["reply"]), (*fields["branches"],))
+                request, reply = dump(fields["request"]), dump(fields["reply"])
+                labels, replaces = tuple(fields["branches"]), fields.get("replaces", False)
+                yield Entry(key_of(request), request, reply, labels, replaces)
             except FormatError:
                 raise
             except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -65,11 +67,12 @@ class Recording(Store):
     def __init__(self, path: Path, *, create: bool = True) -> None:
         super().__init__(None)
         self.path = self._file = path
-        self._unwritten: list[str] = []
+        self._unwritten: list[Entry] = []
         try:
             if path.exists():
                 for entry in _read(path):
-                    super()._insert(entry)
+                    self.add(entry)
+                    self._unwritten.clear()
             elif create:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 self._append("")
@@ -83,16 +86,16 @@ class Recording(Store):
         with super().writing():
             yield
             if self._unwritten:
-                self._append("".join(self._unwritten))
+                self._append("".join(map(_line, self._unwritten)))
 
     def _insert(self, entry: Entry) -> None:
         super()._insert(entry)
-        self._unwritten.append(_line(entry))
+        self._unwritten.append(entry)
 
     def claim(self, key: bytes, label: str, reply_id: int) -> None:
         super().claim(key, label, reply_id)
         labels = [other for held, other in self.claims(key, reply_id) if held == reply_id]
-        self._unwritten.append(_line(self._entry(key, reply_id, labels)))
+        self._unwritten.append(self._entry(key, reply_id, labels)._replace(replaces=True))
 
     def _append(self, text: str) -> None:
         with self._file.open("a+b") as file:

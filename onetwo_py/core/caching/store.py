@@ -38,6 +38,8 @@ class Entry(NamedTuple):
     request: str
     reply: str
     labels: tuple[str, ...]
+    replaces: bool = False
+    """Whether it takes its labels from the replies that have them. If not, it is kept beside."""
 
 
 class Store:
@@ -130,9 +132,9 @@ class Store:
         request, reply = self._db.execute(query, (reply_id,)).fetchall()[0]
         return Entry(key, request, reply, tuple(labels))
 
-    def add(self, entry: Entry, *, replace: bool) -> bool:
-        """Stores `entry` unless it is here. Without `replace`, a label in use is left as it is."""
-        labels = entry.labels if replace else self._free_labels(entry)
+    def add(self, entry: Entry) -> bool:
+        """Stores `entry`, unless it is here already."""
+        labels = entry.labels if entry.replaces else self._free_labels(entry)
         if labels:
             self._insert(entry._replace(labels=labels))
         return bool(labels)
