@@ -138,6 +138,8 @@ def write(value: Any) -> tuple[str, list[Chunk]]:
         return write(ChunkList(value))
     if isinstance(value, Reply | Message):
         return value.text, []
+    if hasattr(value, "to_csv"):
+        return _plain(value), []
     try:
         return json.dumps(value, ensure_ascii=False, default=_plain), []
     except (TypeError, ValueError):  # It has keys that JSON lacks, or holds itself.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ from onetwo_py.core.errors import FormatError, OneTwoError
 from onetwo_py.core.executing import Executable
 from onetwo_py.core.gate import UNTIL_ONE_LEAVES, Gate
 from onetwo_py.core.messages import MessagesLike
-from onetwo_py.core.metering import Meter
+from onetwo_py.core.metering import Meter, meters
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -43,8 +43,33 @@ class _Record:
         return replace(self, history=self.history[:], unstored=self.unstored[:])
 
 
+class _OneAtATime:
+    """The queue of a chat's turns, from any thread or loop. A copy of it is an empty one."""
+
+    def __init__(self) -> None:
+        self._gate = Gate()
+        self._open: set[Meter] = set()
+
+    @asynccontextmanager
+    async def next(self) -> AsyncIterator[Meter]:
+        if not self._open.isdisjoint(meters.get()):
+            raise OneTwoError(
+                "A tool cannot ask the chat that is waiting for it. Ask chat.fork() instead."
+            )
+        place = await self._gate.enter(lambda inside: UNTIL_ONE_LEAVES if inside else 0)
+        self._open.add(meter := Meter())
+        try:
+            with meter:
+                yield meter
+        finally:
+            self._open.remove(meter)
+            self._gate.leave(place)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OneAtATime, ()
+
+
 _in_previews: WeakKeyDictionary[Preview, dict[Chat, _Record]] = WeakKeyDictionary()
-_busy: ContextVar[tuple[Chat, ...]] = ContextVar("busy", default=())
 
 
 class Chat(Bot):
@@ -62,7 +87,7 @@ class Chat(Bot):
         **setup: Unpack[Setup],
     ) -> None:
         super().__init__(system_prompt, tools=tools, **setup)
-        self._kept, self._gate = _Record(self._system[:]), Gate()
+        self._kept, self._turns = _Record(self._system[:]), _OneAtATime()
 
     @property
     def history(self) -> list[Message]:
@@ -129,19 +154,11 @@ class Chat(Bot):
     async def _exchange(
         self, asked: list[Message], settings: Mapping[str, Any], steps: Steps
     ) -> Turn[Any]:
-        if self in _busy.get():
-            raise OneTwoError(
-                "A tool cannot ask the chat that is waiting for it. Ask chat.fork() instead."
-            )
-        place = await self._gate.enter(lambda inside: UNTIL_ONE_LEAVES if inside else 0)
-        token, meter = _busy.set((*_busy.get(), self)), Meter()
-        try:
-            with meter:
+        async with self._turns.next() as meter:
+            try:
                 return await self._take(asked, settings, steps)
-        finally:
-            self._record.usage += meter.usage
-            _busy.reset(token)
-            self._gate.leave(place)
+            finally:
+                self._record.usage += meter.usage
 
     async def _take(
         self, asked: list[Message], settings: Mapping[str, Any], steps: Steps
@@ -176,7 +193,7 @@ class Chat(Bot):
                 "Give the fork its own, with fork(memory=...)."
             )
         twin = copy.copy(self)
-        twin.memory, twin._kept = memory, self._record.copy()
+        twin.memory, twin._kept, twin._turns = memory, self._record.copy(), _OneAtATime()
         if upto is not None:
             del twin._kept.history[cut_before(self.history, upto) :]
         return twin
@@ -219,12 +236,6 @@ class Chat(Bot):
                 chat._system, chat._kept = history[:opening], _Record(history, usage, unstored)
                 return chat
         raise FormatError(f"{path} is a damaged chat: a part is missing or of the wrong kind.")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_gate"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _gate=Gate())
 
     def __str__(self) -> str:
         from onetwo_py.core.views.text import write_messages

@@ -42,6 +42,7 @@ class _Spot:
     x: float = 0
     y: float = 0
     half: float = 0
+    crowd: int = 0
 
 
 def _depths(graph: Graph[Any]) -> dict[str, int]:
@@ -87,13 +88,13 @@ def svg(graph: Graph[Any]) -> str:
             caption = ", ".join(filter(None, labels)) if len(captions) > 1 else ""
             routes.append(([*route, spots[target]], caption))
             gap = depths[name] - (step < 0)
-            gaps[gap] = max(gaps[gap], _width(caption) + 48)
+            gaps[gap] = max(gaps[gap], _width(caption) + _GAP)
 
     rows, left = max(map(len, columns)), float(_MARGIN)
     for members, gap_after in zip(columns, gaps, strict=True):
         half = max(_width(spot.name or "") for spot in members) / 2 + 14
         for row, spot in enumerate(members):
-            spot.x, spot.half = left + half, half
+            spot.x, spot.half, spot.crowd = left + half, half, len(members)
             spot.y = _MARGIN + _ROW * (row + (rows - len(members) + 1) / 2)
         right, left = left + 2 * half, left + 2 * half + gap_after
     width, height = right + _MARGIN, rows * _ROW + 2 * _MARGIN
@@ -134,13 +135,18 @@ def _edge(route: list[_Spot], caption: str) -> tuple[str, str]:
         path = f"M{x + 10:.0f},{y:.0f} c0,-16 -20,-16 -20,0"
         head, middle = f"M{x - 10:.0f},{y:.0f} l-3,-7 h8 z", (x + 16 + _width(caption) / 2, y - 10)
     else:
-        points = [(s.x + side * way * s.half, s.y - 6 * way) for s in route for side in (-1, 1)]
-        path = "M{:.0f},{:.0f}".format(*points[1])
-        for (x0, y0), (x, y) in pairwise(points[1:-1]):
-            path += f" C{(x0 + x) / 2:.0f},{y0:.0f} {(x0 + x) / 2:.0f},{y:.0f} {x:.0f},{y:.0f}"
+        path, places = "", []
+        for a, b in pairwise(route):
+            x0, y0, x, y = a.x + way * a.half, a.y - 6 * way, b.x - way * b.half, b.y - 6 * way
+            # It runs level beside the fuller column, where edges lie apart and a caption has room.
+            bend = x0 if a.crowd < b.crowd else x - way * _GAP
+            mid, level = bend + way * _GAP / 2, bend + way * _GAP
+            path += f"{'L' if path else 'M'}{x0:.0f},{y0:.0f} H{bend:.0f} "
+            path += f"C{mid:.0f},{y0:.0f} {mid:.0f},{y:.0f} {level:.0f},{y:.0f} H{x:.0f} "
+            inset = way * (_width(caption) / 2 + 8)
+            places.append((x - inset, y) if a.crowd < b.crowd else (x0 + inset, y0))
         head = f"M{x:.0f},{y:.0f} l{-8 * way},-4 v8 z"
-        (x0, y0), (x1, y1) = points[1:3]
-        middle = (x0 + x1) / 2, (y0 + y1) / 2 - 9 * way
+        middle = places[0][0], places[0][1] - 9 * way
     dashes = ' stroke-dasharray="4 3"' if way < 0 else ""
     halo = f'fill="{_INK}" font-size="11" stroke="{_PAPER}" stroke-width="4" paint-order="stroke"'
     return (

@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from onetwo_py.agents import calls
 from onetwo_py.agents.calls import ReadyCall, ToolError
+from onetwo_py.agents.endings import with_objects
 from onetwo_py.agents.tools import ToolRegistry
+from onetwo_py.agents.transcript import FROM_TOOL
 from onetwo_py.builtins import llm
 from onetwo_py.builtins.options import ToolLike
 from onetwo_py.core import streaming
@@ -49,13 +51,13 @@ class TurnState:
         self.options = dict(settings)
         self.tools: ToolRegistry = self.options.pop("tools")
         if (objects := self.options.pop("objects", None)) is not None:
-            from onetwo_py.agents.endings import with_objects
-
             self.tools = with_objects(self.tools, objects)
         self._choices = [choice] if (choice := self.options.pop("tool_choice", None)) else []
         self.response_format = self.options.pop("response_format", None)
-        self.max_llm_requests: int = self.options.pop("max_llm_requests", 10)
         self._max_attempts: int = self.options.pop("max_attempts", 3)
+        self.max_llm_requests: int = self.options.pop(
+            "max_llm_requests", max(10, self._max_attempts)
+        )
         self._method = self.options.pop("method", None)
         self._approve = self.options.pop("approve", None)
         self._raises = self.options.pop("on_tool_error", "report") == "raise"
@@ -231,7 +233,9 @@ class TurnState:
             return
         done, self._pending = self._pending, []
         messages = [Message("tool", p.result) for p in done if p.result]
-        messages += [Message("user", [f"From {p.call.name}: ", *p.media]) for p in done if p.media]
+        messages += [
+            Message("user", [f"From {p.call.name}: ", *p.media], FROM_TOOL) for p in done if p.media
+        ]
         self.history[self._results_at : self._results_at] = messages
         for index, p in enumerate(done, len(self.tool_results)):
             self.tool_results.append(Failure(index, p.call, p.error) if p.error else p.value)

@@ -8,6 +8,9 @@ from typing import Any, Protocol
 from onetwo_py.core.content import Message, ToolResult
 from onetwo_py.core.messages import MessagesLike, as_messages
 
+FROM_TOOL = "tool result"
+"""The `source` of a user message that carries a tool's media, which a result cannot hold."""
+
 
 class Memory(Protocol):
     """Chooses which earlier turns a `Chat` or a bot sends."""
@@ -44,15 +47,14 @@ def read_system(given: MessagesLike | None, renderer: Any = None) -> list[Messag
 def cut_before(history: Sequence[Message], index: int) -> int:
     """`index`, or the nearest place before it that does not part a call from its result."""
     index = slice(index).indices(len(history))[1]
-    while 0 < index < len(history) and history[index].role == "tool":
+    while 0 < index < len(history) and (
+        history[index].role == "tool" or history[index].source == FROM_TOOL
+    ):
         index -= 1
     return index
 
 
 def starts_of_turns(history: Sequence[Message]) -> list[int]:
-    """Where each exchange begins: at the user's words, after an answer or at the start."""
-    return [
-        index
-        for index, message in enumerate(history)
-        if message.role == "user" and (not index or history[index - 1].role not in ("user", "tool"))
-    ]
+    """Where each exchange begins: at the first of each run of messages that the user wrote."""
+    own = [message.role == "user" and message.source != FROM_TOOL for message in history]
+    return [index for index, is_own in enumerate(own) if is_own and not (index and own[index - 1])]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import runpy
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from onetwo_py.core.content import Chunk, Message
 from onetwo_py.core.errors import OneTwoError, suggest
 
 _FENCE = '"""'
+_EXITS = ("/exit", "/quit")
 _HELP = f"""\
 /attach FILE   send a file with the next message
 /undo          take back the last exchange
@@ -79,9 +79,7 @@ class _Terminal:
                 import readline  # noqa: F401  # Importing it gives `input` editing and history.
             earlier = f", after {len(self.chat.history)} messages" * bool(self.chat.usage.requests)
             _note(f"Talking with {self.chat.backend!r}{earlier}. Type /help, or /exit to leave.")
-        for line in self._messages():
-            if line.strip() in ("/exit", "/quit"):
-                break
+        while (line := self._read("> ")) is not None and line.strip().lower() not in _EXITS:
             try:
                 self._handle(line)
             except (KeyboardInterrupt, OneTwoError, OSError, ValueError) as error:
@@ -91,31 +89,30 @@ class _Terminal:
 
     def _read(self, prompt: str) -> str | None:
         if not self.interactive:
-            line = sys.stdin.buffer.readline().decode("utf-8-sig")
+            try:
+                line = sys.stdin.buffer.readline().decode("utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise ValueError("A piped line is not UTF-8 text. Save it as UTF-8.") from error
             return line.rstrip("\r\n") if line else None
         with suppress(EOFError):
             return input(prompt)
         _note("")
         return None
 
-    def _messages(self) -> Iterator[str]:
-        while (line := self._read("> ")) is not None:
-            if line.strip() == _FENCE:
-                lines = []
-                while (line := self._read("… ")) is not None and line.strip() != _FENCE:
-                    lines.append(line)
-                line = "\n".join(lines)
-            if line.strip():
-                yield line
+    def _block(self) -> str:
+        lines = []
+        while (line := self._read("… ")) is not None and line.strip() != _FENCE:
+            lines.append(line)
+        return "\n".join(lines)
 
     def _handle(self, line: str) -> None:
         word, _, argument = line.strip().partition(" ")
         before = self.chat.history[:]
         try:
-            if word[:1] == "/" and word[1:].isalpha() and "\n" not in line:
+            if word[:1] == "/" and word[1:].isalpha():
                 self._obey(word[1:].lower(), argument.strip())
-            else:
-                model.execute(self.args, self.chat(Message("user", [line, *self.attached])))
+            elif (text := self._block() if line.strip() == _FENCE else line).strip():
+                model.execute(self.args, self.chat(Message("user", [text, *self.attached])))
                 self.attached = []
         finally:
             if self.file and self.chat.history != before and not self.args.preview:
