@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
+from types import CoroutineType
 from typing import Any, ParamSpec, TypeVar
 
 from onetwo_py.builtins.options import OPTIONS, settle
@@ -104,13 +105,15 @@ class TextBuiltin(ModelBuiltin[P, str]):
     async def _generate(
         self, binding: Binding, args: Args, kwargs: Kwargs, sink: streaming.Sink | None
     ) -> str | Reply:
-        if watched() and self._is_request(binding):
+        if self._is_request(binding) and watched():
             answer = await self._request(binding, args, kwargs, lambda raw: _collect(raw, sink))
         else:
             answer = call(binding, args, kwargs)
-            if type(answer) is not str:
+            if type(answer) is CoroutineType:
+                answer = await answer
+            if type(answer) is not str and type(answer) is not Reply:
                 answer = await _collect(answer, sink)
-        if isinstance(answer, str):
+        if isinstance(answer, str) or (type(answer) is Reply and answer.finish_reason == "stop"):
             return answer
         return with_call_ids(as_reply(answer, self.name), args[0])
 

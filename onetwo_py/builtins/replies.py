@@ -69,7 +69,7 @@ def check_complete(reply: Reply, options: Mapping[str, Any]) -> Reply:
 
 def with_call_ids(reply: Reply, history: object) -> Reply:
     """Names the calls that came with no id, the same way each time."""
-    if reply.finish_reason == "stop" or all(call.id for call in reply.tool_calls):
+    if all(call.id for call in reply.tool_calls):
         return reply
     turn = len(history) if isinstance(history, list) else 1
     return reply.with_parts(
@@ -125,9 +125,7 @@ class Holdback:
         self._step = self._opening
 
     def __call__(self, event: Event) -> None:
-        if type(event) is not TextEvent or (
-            self._step == self._answering and not (self._stops or self._strip_end)
-        ):
+        if type(event) is not TextEvent or (self._plain and self._step == self._answering):
             self._sink(event)
         else:
             self._held += event.text

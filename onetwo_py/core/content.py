@@ -71,7 +71,7 @@ class Chunk(Serializable):
         return f"Chunk({self.content!r})" if self.is_text else f"Chunk({self})"
 
     def __add__(self, other: Content) -> ChunkList:
-        return ChunkList([self, other])
+        return ChunkList([self, other]) if isinstance(other, Content) else NotImplemented
 
     def __radd__(self, other: Content) -> ChunkList:
         return ChunkList([other, self])
@@ -103,7 +103,7 @@ class ChunkList(Serializable):
         return "".join(map(str, self.chunks))
 
     def __add__(self, other: Content) -> ChunkList:
-        return ChunkList([self, other])
+        return ChunkList([self, other]) if isinstance(other, Content) else NotImplemented
 
     def __radd__(self, other: Content) -> ChunkList:
         return ChunkList([other, self])
@@ -340,12 +340,15 @@ class Reply(Serializable):
         cached: bool = False,
     ) -> None:
         if message is None:
-            parts: list[Any] = [Thinking(thinking) if thinking else "", text, tool_calls]
-            message = Message("assistant", parts if thinking or tool_calls else text)
+            content: Any = text
+            if thinking or tool_calls:
+                content = [Thinking(thinking) if thinking else "", text, tool_calls]
+            message = Message("assistant", content)
         elif text or thinking or tool_calls:
             raise TypeError("Give a Reply its message, or text, thinking and calls, but not both.")
         if finish_reason in (None, "stop"):
-            finish_reason = "tool_calls" if message.tool_calls else "stop"
+            calls = type(message.content) is not str and message.tool_calls
+            finish_reason = "tool_calls" if calls else "stop"
         assign = object.__setattr__
         assign(self, "message", message)
         assign(self, "finish_reason", finish_reason)

@@ -56,7 +56,7 @@ def name_of(fn: object) -> str:
 
 async def resolve(value: Any) -> Any:
     """What a sync or async function meant to give: `value`, awaited for as long as it can be."""
-    while inspect.isawaitable(value):
+    while hasattr(type(value), "__await__"):
         value = await value
     return value
 

@@ -32,6 +32,8 @@ _DICT_KEYS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 
 def as_messages(given: MessagesLike) -> list[Message]:
     """A new list of messages. Bare text is the user's; in a list, media join the text beside it."""
+    if type(given) is list and {*map(type, given)} == {Message}:
+        return given.copy()
     if isinstance(given, str | Chunk | ChunkList):
         return [Message("user", given)]
     if isinstance(given, Message):
@@ -47,13 +49,7 @@ def as_messages(given: MessagesLike) -> list[Message]:
     items: list[Any] = list(given)
     if _is_content(items) and not all(isinstance(item, str) for item in items):
         return [Message("user", items)]
-    messages = []
-    for item in items:
-        if type(item) is Message:
-            messages.append(item)
-        else:
-            messages += as_messages(item)
-    return messages
+    return [message for item in items for message in as_messages(item)]
 
 
 def as_prompt(given: MessagesLike) -> str | ChunkList | list[Message]:

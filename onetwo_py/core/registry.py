@@ -5,9 +5,9 @@ A registry is never changed: configuring makes a new one, and scope decides who 
 
 from __future__ import annotations
 
-import asyncio
+import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ class _Lasting:
         self.by_thread: WeakKeyDictionary[threading.Thread, Registry] = WeakKeyDictionary()
         self.followed: Registry = {}
         self.pin: ContextVar[_Pin | None] = ContextVar("pin", default=None)
+        self.keeps: Callable[[], bool] | None = None
+        self.kept: dict[Any, Any] = {}
 
     def get(self) -> Registry:
         pin = self.pin.get()
@@ -46,7 +48,8 @@ class _Lasting:
         # Notebook cells run in copies of one context, so a later cell must undo an inherited pin.
         if (inherited := self.pin.get()) and inherited.thread is thread:
             inherited.registry = None
-        self.pin.set(_Pin(registry, thread) if asyncio._get_running_loop() else None)
+        asyncio = sys.modules.get("asyncio")  # Every pytest run imports this module: keep it light.
+        self.pin.set(_Pin(registry, thread) if asyncio and asyncio._get_running_loop() else None)
 
 
 scoped: ContextVar[Registry | None] = ContextVar("registry", default=None)
@@ -64,6 +67,8 @@ def change(entries: Registry) -> None:
     registry = {**copy_registry(), **entries}
     if scoped.get() is None:
         _lasting.set(registry)
+        if _lasting.keeps and _lasting.keeps():
+            _lasting.kept |= entries
     else:
         scoped.set(registry)
 
@@ -89,13 +94,21 @@ class RegistryContext:
 
 
 @contextmanager
-def isolated() -> Iterator[None]:
-    """Undoes on exit all that any thread or task configured meanwhile. This is for tests."""
+def isolated(keeps: Callable[[], bool] | None = None) -> Iterator[None]:
+    """Undoes on exit all that any thread or task configured meanwhile. This is for tests.
+
+    A change stays if `keeps()` is true at the moment that it is made.
+    """
     global _lasting
-    before, inside = _lasting, _Lasting()
-    inside.followed = before.get()
+    before, inside, scope = _lasting, _Lasting(), scoped.get()
+    inside.followed, inside.keeps = before.get(), keeps
     _lasting = inside
     try:
         yield
     finally:
         _lasting = before
+        if scope is not None:  # A wider fixture holds a RegistryContext open.
+            scoped.set(scope)
+        if inside.kept:
+            before.kept |= inside.kept
+            before.set({**before.get(), **inside.kept})

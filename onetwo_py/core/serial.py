@@ -70,7 +70,11 @@ def decode(data: Any) -> Any:
         return [item if type(item) in _SCALARS else decode(item) for item in data]
     if type(data) is not dict:
         return data
-    fields = {key: item if type(item) in _SCALARS else decode(item) for key, item in data.items()}
+    return revive({key: v if type(v) in _SCALARS else decode(v) for key, v in data.items()})
+
+
+def revive(fields: dict[str, Any]) -> Any:
+    """One step of `decode`, for a dict whose values are decoded: an `object_hook` for `json`."""
     match fields.pop(_TAG, None):
         case None:
             return fields

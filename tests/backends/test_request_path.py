@@ -76,7 +76,7 @@ def test_the_servers_delay_is_honoured():
 @pytest.mark.parametrize("finish", [ot.run, lambda e: list(ot.stream(e))])
 def test_silence_ends_at_the_timeout(finish):
     using(lambda request: asyncio.Event().wait(), timeout=0.05, max_retries=0)
-    with pytest.raises(BackendError, match="timeout=0.05"):
+    with pytest.raises(BackendError, match=r"timeout=0\.05"):
         finish(llm.chat("Hi"))
 
 

@@ -26,6 +26,7 @@ from onetwo_py.core.errors import BackendError, CacheMissError, suggest
 from onetwo_py.core.files import StrPath
 from onetwo_py.core.gate import UNTIL_ONE_LEAVES, Gate
 from onetwo_py.core.request import Request
+from onetwo_py.core.serial import revive
 
 Mode = Literal["use", "replay", "refresh"]
 Pay = Callable[[], Awaitable[Reply]]
@@ -204,7 +205,7 @@ class Cache:
         totals: dict[str, Usage] = {}
         with self._lock:
             for entry in self._store.entries():
-                model, usage = json.loads(entry.request)["model"], _read(entry.reply).usage
+                model, usage = json.loads(entry.request)["model"], _replayed(entry.reply).usage
                 totals[model] = totals.get(model, NO_USAGE) + usage
         return totals
 
@@ -244,15 +245,16 @@ class Cache:
         return type(self), (self.path, self.mode)
 
 
-def _read(text: str) -> Reply:
-    return Reply.from_json(json.loads(text))
+def _as_replayed(fields: dict[str, Any]) -> Any:
+    if (kind := fields.get("$type")) == "Usage":
+        tokens = fields.get("input_tokens", 0), fields.get("output_tokens", 0)
+        return Usage(*tokens, 1, sum(tokens), 1)
+    if kind == "Reply":
+        fields["cached"] = True
+    return revive(fields)
 
 
-def _replayed(text: str) -> Reply:
-    reply = _read(text)
-    paid = reply.usage
-    usage = Usage(paid.input_tokens, paid.output_tokens, 1, paid.total_tokens, 1)
-    return reply.with_usage(usage, cached=True)
+_replayed: Callable[[str], Reply] = json.JSONDecoder(object_hook=_as_replayed).decode
 
 
 def _rewind_all(*_: object) -> None:

@@ -7,6 +7,7 @@ has changed, and it gets the sample of the likest branch that is not still to co
 from __future__ import annotations
 
 import sqlite3
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import islice
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from onetwo_py.core.caching.store import SPARE, Store
 from onetwo_py.core.sampling import Branch, Fork, Step
 
-_POOLS_KEPT, _CANDIDATES = 256, 16
+_POOLS_KEPT, _CANDIDATES, _COUNTS_IN_MEMORY = 256, 16, 50_000
 
 
 class Draw(NamedTuple):
@@ -29,7 +30,8 @@ class Draw(NamedTuple):
     @property
     def label(self) -> str:
         trail = "/".join([f"{index}:{digest:x}" for index, digest in self.trail])
-        return f"{trail};{self.history:x};{','.join(map(str, self.repeats))};{self.turn}"
+        repeats = ",".join(map(str, self.repeats)) if self.repeats else ""
+        return f"{trail};{self.history:x};{repeats};{self.turn}"
 
     @classmethod
     def parse(cls, label: str) -> Draw:
@@ -95,6 +97,31 @@ class _Pool:
                 self.by_trait[trait].pop(reply_id, None)
 
 
+class _Tally:
+    """Counts that spill to a temporary file, so that a million take no more memory than a few."""
+
+    def __init__(self) -> None:
+        self._recent: dict[bytes, int] = {}
+        self._db: sqlite3.Connection | None = None
+
+    def get(self, name: bytes) -> int:
+        if name in self._recent or self._db is None:
+            return self._recent.get(name, 0)
+        rows = self._db.execute("SELECT n FROM tally WHERE name = ?", (name,)).fetchall()
+        return rows[0][0] if rows else 0
+
+    def set(self, name: bytes, count: int) -> None:
+        self._recent[name] = count
+        if len(self._recent) < _COUNTS_IN_MEMORY:
+            return
+        if self._db is None:
+            self._db = sqlite3.connect("", check_same_thread=False)
+            self._db.execute("CREATE TABLE tally (name BLOB PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+            weakref.finalize(self, self._db.close)
+        self._db.executemany("REPLACE INTO tally VALUES (?, ?)", sorted(self._recent.items()))
+        self._recent.clear()
+
+
 class Draws:
     """The samples handed out since counting began. What was stored after that is not on offer."""
 
@@ -103,22 +130,19 @@ class Draws:
         self.last_id = store.last_id()
         self._taken: dict[int, int] = defaultdict(int)  # A bit for each reply.
         self._pools: dict[bytes, _Pool] = {}
-        # An unnamed database spills to disk, so a million draws take no more memory than a few.
-        self._turns = sqlite3.connect("", check_same_thread=False)
-        self._turns.execute("PRAGMA journal_mode = OFF")
-        self._turns.execute("CREATE TABLE turns (who BLOB PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+        self._turns = _Tally()
 
     def begin(self, key: bytes, branch: Branch) -> Draw:
         """Counts one more draw of this request by this branch."""
-        draw = Draw(branch.place.trail if branch.place else (), branch.history, branch.repeats)
-        query = "INSERT INTO turns VALUES (?, 0) ON CONFLICT DO UPDATE SET n = n + 1 RETURNING n"
-        turn = self._turns.execute(query, (_who(key, draw),)).fetchall()[0][0]
-        return draw._replace(turn=turn) if turn else draw
+        asker = branch.place.trail if branch.place else (), branch.history, branch.repeats
+        turn = self._turns.get(who := _who(key, asker))
+        self._turns.set(who, turn + 1)
+        return Draw(*asker, turn)
 
     def undo(self, key: bytes, draw: Draw) -> None:
         """Uncounts a failed draw, so that the try after it is what a rerun finds first."""
-        query = "UPDATE turns SET n = n - 1 WHERE who = ? AND n = ?"
-        self._turns.execute(query, (_who(key, draw), draw.turn))
+        if self._turns.get(who := _who(key, draw[:3])) == draw.turn + 1:
+            self._turns.set(who, draw.turn)
 
     def take(self, key: bytes, reply_id: int) -> bool:
         """Hands a sample out, unless it is not on offer."""
@@ -157,10 +181,6 @@ class Draws:
             del self._pools[next(iter(self._pools))]
         return pool
 
-    def __del__(self) -> None:
-        if hasattr(self, "_turns"):
-            self._turns.close()
 
-
-def _who(key: bytes, draw: Draw) -> bytes:
-    return key + hash(draw[:3]).to_bytes(8, signed=True)
+def _who(key: bytes, asker: Hashable) -> bytes:
+    return key + hash(asker).to_bytes(8, signed=True)

@@ -25,9 +25,11 @@ _SCHEMA = (
     "CREATE TABLE replies (id INTEGER PRIMARY KEY, reply TEXT NOT NULL, request TEXT NOT NULL)",
     "CREATE TABLE claims (key BLOB, label TEXT, reply INTEGER NOT NULL, PRIMARY KEY (key, label))"
     " WITHOUT ROWID",
+    "CREATE INDEX claims_by_reply ON claims (reply)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 )
+_READ_AHEAD = 128
 _JOINED = "claims JOIN replies ON replies.id = claims.reply"
 
 
@@ -47,6 +49,8 @@ class Store:
 
     def __init__(self, path: Path | None, *, create: bool = True) -> None:
         self.path = path
+        self._ahead: dict[tuple[bytes, str], tuple[int, str]] = {}
+        self._read_up_to = 0
         target = ":memory:"
         if path and (create or path.exists()):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +94,7 @@ class Store:
         """A block of changes that are stored all together or not at all."""
         with self._explained(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            self._ahead = {}
             yield
 
     def _one(self, query: str, *values: object) -> Any:
@@ -101,9 +106,21 @@ class Store:
 
     def find(self, key: bytes, label: str) -> tuple[int, str] | None:
         """The id and the reply that `label` claims."""
+        if found := self._ahead.get((key, label)):
+            return found
         query = f"SELECT id, replies.reply FROM {_JOINED} WHERE key = ? AND label = ?"
-        rows = self._db.execute(query, (key, label)).fetchall()
-        return rows[0] if rows else None
+        if not (rows := self._db.execute(query, (key, label)).fetchall()):
+            return None
+        reply_id, reply = rows[0]
+        # A rerun asks in about the stored order, and each query costs a lock on the file.
+        if 0 < reply_id - self._read_up_to <= _READ_AHEAD and not self._db.in_transaction:
+            self._read_up_to = reply_id + _READ_AHEAD
+            query = f"SELECT key, label, id, replies.reply FROM {_JOINED} WHERE id BETWEEN ? AND ?"
+            rows = self._db.execute(query, (reply_id, self._read_up_to)).fetchall()
+            self._ahead = {row[:2]: row[2:] for row in rows}
+        else:
+            self._read_up_to = reply_id
+        return reply_id, reply
 
     def claims(self, key: bytes, up_to_id: int) -> list[tuple[int, str]]:
         query = "SELECT reply, label FROM claims WHERE key = ? AND reply <= ? ORDER BY reply"
