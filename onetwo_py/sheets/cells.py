@@ -39,7 +39,7 @@ class Cell:
     def show(self, value: object) -> None:
         """Takes a value, in the richest form that a model can read."""
         if isinstance(value, Chunk | ChunkList):
-            self.output += ChunkList(value)
+            self.output.extend(ChunkList(value))
         elif _is_figure(value):
             self._draw(value)
         elif image := _image_of(value):

@@ -49,7 +49,7 @@ class Draft:
 
     def __init__(self, path: Path, data: bytes, start: int, end: int) -> None:
         self._path, self._submitted, self._line = path, text_of(data), end
-        self._old = "\n".join(self._submitted.split("\n")[start:end]).strip("\n")
+        self._old = "".join(_unmarked(self._submitted)[0][start:end]).strip("\n")
         run = os.urandom(4).hex()
         self._marks = note(writing=run) + "\n", note(until=run) + "\n"
         self._runs = {run, *_MARK.findall(self._submitted)}
@@ -119,17 +119,12 @@ class Draft:
         before, opened, rest = text.partition(self._marks[0])
         _, closed, after = rest.partition(self._marks[1])
         if opened and closed:
-            return before, after
-        lines = [line + "\n" for line in text.split("\n")[:-1]]
-        marks = syntax.notes_matching(text, _MARK)
-        if any(found[1] not in self._runs for found in marks.values()):
+            return before, after.removeprefix("\n")
+        lines, runs = _unmarked(text)
+        if runs - self._runs:
             raise Superseded("The sheet was run again, so this run has stopped.")
         # The first write, or a save from an editor that had not loaded the marks.
         line = self._line if text == self._submitted else self._find_place(text)
-        for index in marks:
-            lines[index] = ""
-            if lines[index + 1 : index + 2] == ["\n"]:
-                lines[index + 1] = ""
         before, after = "".join(lines[:line]), "".join(lines[line:])
         if not any(heading.role == "user" for heading in syntax.headings(after)):
             after = _join(after, "# User")
@@ -181,8 +176,19 @@ class Draft:
 def _join(*pieces: str) -> str:
     """`pieces`, with a blank line after each."""
     *rest, last = [piece for piece in pieces if piece] or [""]
-    spaced = [piece + "\n" * (2 - piece[-2:].count("\n")) for piece in rest]
+    spaced = [p if p.endswith("\n\n") else p.removesuffix("\n") + "\n\n" for p in rest]
     return "".join(spaced) + (last if last.endswith("\n") else last + "\n\n")
+
+
+def _unmarked(text: str) -> tuple[list[str], set[str]]:
+    """The lines of `text`, with "" in place of any marks; and the runs that made those."""
+    lines = [line + "\n" for line in text.split("\n")[:-1]]
+    marks = syntax.notes_matching(text, _MARK)
+    for index in marks:
+        lines[index] = ""
+        if lines[index + 1 : index + 2] == ["\n"]:
+            lines[index + 1] = ""
+    return lines, {found[1] for found in marks.values()}
 
 
 def _turns(text: str) -> tuple[list[int], list[str]]:

@@ -29,6 +29,7 @@ from onetwo_py.sheets.syntax import Block, Heading, Image, Node, Note, SheetErro
 from onetwo_py.sheets.turns import Item
 
 _MAX_ASIS_DEPTH = 10
+_MISTAKES = (ValueError, TypeError, LookupError, SyntaxError, OSError, RecursionError, MemoryError)
 _SILENT = ("context", "embed", "tool")  # Their output already says what their source does.
 
 
@@ -62,24 +63,22 @@ class Renderer:
     def render(self, nodes: Sequence[Node], depth: int = 0) -> Iterator[tuple[int, Item]]:
         """Each item, with the line that it came from."""
         setup = 0 if depth else _setup_length(nodes)
-        spaced = vanished = False
+        tail, vanished = "", False
         for index, node in enumerate(nodes):
+            items: Sequence[Item]
             if isinstance(node, Text):  # A chunk that shows nothing leaves no gap either.
-                text = node.text.removeprefix("\n") if spaced and vanished else node.text
-                spaced, vanished = (
-                    text.endswith("\n\n") or (spaced and vanished and not text),
-                    False,
-                )
-                yield node.line, text
-                continue
-            try:
-                items = self._items(node, depth, is_setup=index < setup)
-            except (ValueError, TypeError, LookupError, SyntaxError, OSError, RecursionError) as e:
-                if isinstance(e, SheetError):
+                items = [node.text.removeprefix("\n") if vanished and tail == "\n\n" else node.text]
+            else:
+                try:
+                    items = self._items(node, depth, is_setup=index < setup)
+                except SheetError:
                     raise
-                raise SheetError(getattr(e, "msg", None) or str(e), node.line + 1) from e
-            vanished, spaced = not items, spaced and not items
-            yield from ((node.line, item) for item in items)
+                except _MISTAKES as error:
+                    raise SheetError(str(getattr(error, "msg", error)), node.line + 1) from error
+            vanished = not items
+            for item in items:
+                tail = (tail + item[-2:])[-2:] if isinstance(item, str) else ""
+                yield node.line, item
 
     def _items(
         self, node: Heading | Image | Block | Note, depth: int, is_setup: bool

@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from onetwo_py import ot
+from onetwo_py.backends import FakeBackend
 from onetwo_py.sheets import run_chat_sheet
 
 
@@ -21,4 +22,5 @@ def sheet(tmp_path):
 @pytest.fixture
 def request_of(sheet):
     """The request that a sheet with this text would send."""
+    FakeBackend().register()
     return lambda text, **given: ot.preview(run_chat_sheet(sheet(text), **given))[0]

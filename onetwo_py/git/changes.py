@@ -1,0 +1,172 @@
+"""The staged change as text that fits a budget, with no secret, lock file or binary in it."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from onetwo_py.git.repository import GitError, Repository
+
+_BYTES_PER_TOKEN = 4
+_LEAST_PER_FILE = 300
+"""Fewer bytes of a diff than this say no more than the file's name does."""
+
+# Users' settings must not change the form of a diff, and a textconv filter may decrypt a file.
+_DIFF = (
+    *("diff", "--cached", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative"),
+    *("--find-renames", "--submodule=short", "--ignore-submodules=none"),
+)
+_PATCH = ("--unified=3", "--irreversible-delete", "--src-prefix=a/", "--dst-prefix=b/")
+_VERBS = {"A": "added", "D": "deleted", "R": "renamed", "U": "unmerged"}
+
+
+def _names(globs: str) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(f"*/{glob}") for glob in globs.split()), re.I)
+
+
+_SECRET = "may hold a secret"
+_WITHHELD = {
+    _SECRET: _names(
+        "*.env .env.* .env-* .env_* .envrc .dev.vars *.pem *.key *.p8 *.p12 *.pfx *.jks *.keystore "
+        "*.ppk *.kdbx *.ovpn id_rsa* id_dsa* id_ecdsa* id_ed25519* .ssh/* .aws/* .gnupg/* "
+        ".kube/config kubeconfig* .docker/config.json .netrc _netrc .npmrc .pypirc .pgpass "
+        "*htpasswd .git-credentials *.tfvars *.tfvars.json *.tfstate *.tfstate.* *.secret secrets "
+        "credentials secrets/* .secrets* *secret*.json *secret*.y*ml *secret*.toml *secret*.txt "
+        "*secret*.ini *credential*.json *credential*.y*ml *credential*.toml *credential*.csv "
+        "*service?account*.json"
+    ),
+    "lock file": _names(
+        "*.lock *.lockb *.lockfile *-lock.json *-lock.y*ml *.lock.json *.lock.hcl go.sum "
+        "npm-shrinkwrap.json Package.resolved pylock*.toml"
+    ),
+    "generated": _names("*.min.js *.min.css *.js.map *.css.map"),
+}
+_KEYS = re.compile(
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY"
+    rb"|(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-)"
+    rb"(?<![a-z]sk-)(?=[\w-]{0,200}[A-Z0-9])[\w-]{28}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}"
+    rb"|://[^\s:/@]{1,100}:[^\s/@$<{]{8,200}@"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A line for each of the `files`, the `diff`, and why each file in `left_out` is not in it."""
+
+    files: str
+    diff: str
+    left_out: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    status: str
+    paths: tuple[str, ...]
+    lines: tuple[int, int] | None
+    """How many were added and deleted. A binary has none."""
+
+    @property
+    def name(self) -> str:
+        return _printed(self.paths[-1])
+
+    @property
+    def withheld(self) -> str | None:
+        for reason, names in _WITHHELD.items():
+            if any(names.match(f"/{path}") for path in self.paths):
+                return reason
+        return None if self.lines else "binary"
+
+    @property
+    def header(self) -> bytes:
+        return os.fsencode(f"a/{self.paths[0]} b/{self.paths[-1]}")
+
+
+def staged(repository: Repository, budget: int) -> Change:
+    """What is staged, in about `budget` tokens. Small diffs go whole; large ones share the rest."""
+    files = list(_files(repository))
+    if not files:
+        raise GitError("Nothing is staged. Stage a change with `git add`.")
+    room = budget * _BYTES_PER_TOKEN
+    left_out = {file.name: reason for file in files if (reason := file.withheld)}
+    readable = [file for file in files if file.name not in left_out]
+    chosen = readable[: room * 3 // 4 // _LEAST_PER_FILE]
+    left_out |= {file.name: "over the budget" for file in readable[len(chosen) :]}
+    patches = _patches(repository, chosen)
+    left_out |= {name: _SECRET for name, patch in patches.items() if _KEYS.search(patch)}
+
+    listing = _listing(files, left_out, room // 4)
+    room -= len(listing.encode())
+    waiting = sorted(patches.keys() - left_out.keys(), key=lambda name: (len(patches[name]), name))
+    for index, name in enumerate(waiting):
+        share = room // (len(waiting) - index)
+        if len(patches[name]) > share:
+            patches[name] = _cut(patches[name], share)
+            left_out[name] = "cut to fit the budget"
+        room -= len(patches[name])
+    sent = set(waiting)
+    diff = b"".join(patch for name, patch in patches.items() if name in sent)
+    return Change(listing, diff.decode(errors="replace").replace("\r\n", "\n"), left_out)
+
+
+def _files(repository: Repository) -> Iterator[_File]:
+    printed = repository.git(*_DIFF, "--raw", "--numstat", "-z")
+    fields = iter(os.fsdecode(printed).split("\0")[:-1])
+    statuses = {}
+    for field in fields:
+        if field.startswith(":"):
+            status = field.rpartition(" ")[2][0]
+            statuses[tuple(next(fields) for _ in range(1 + (status in "RC")))] = status
+        else:
+            added, deleted, path = field.split("\t", 2)
+            paths = (path,) if path else (next(fields), next(fields))
+            lines = None if added == "-" else (int(added), int(deleted))
+            yield _File(statuses[paths], paths, lines)
+
+
+def _patches(repository: Repository, files: list[_File]) -> dict[str, bytes]:
+    if not files:
+        return {}
+    paths = [f":(top,literal){path}" for file in files for path in file.paths]
+    printed = repository.git(*_DIFF, *_PATCH, "--", *paths)
+    names = {file.header: file.name for file in files}
+    patches: dict[str, bytes] = {}
+    for patch in (b"\n" + printed).split(b"\ndiff --git ")[1:]:
+        header = patch.partition(b"\n")[0]
+        if b'"' in header:  # Git quotes odd names as C does.
+            header = re.sub(rb'\\(?:[0-7]{3}|.)|"', _unquoted, header)
+        # A path also matches all that is under it, where a folder has taken a file's place.
+        if name := names.get(header):
+            patch = re.sub(rb"\nindex \w+\.\.\w+[ \d]*", b"", patch.removesuffix(b"\n"), count=1)
+            patches[name] = patches.get(name, b"") + b"diff --git " + patch + b"\n"
+    return patches
+
+
+def _unquoted(found: re.Match[bytes]) -> bytes:
+    return found[0].decode("unicode_escape").encode("latin-1") if found[0] != b'"' else b""
+
+
+def _cut(patch: bytes, size: int) -> bytes:
+    kept = patch[: size - 40]
+    kept = kept[: kept.rfind(b"\n")] if b"\n" in kept[-200:] else kept
+    return kept + b"\n[%d more bytes are left out]\n" % (len(patch) - len(kept))
+
+
+def _listing(files: list[_File], left_out: Mapping[str, str], room: int) -> str:
+    lines = []
+    for file in files:
+        line = f"{_VERBS.get(file.status, 'changed')} {' to '.join(map(_printed, file.paths))}"
+        line += " (+{} -{})".format(*file.lines) if file.lines else ""
+        line += f", not shown: {left_out[file.name]}" if file.name in left_out else ""
+        room -= len(line.encode()) + 1
+        if room < 0:
+            lines.append(f"and {len(files) - len(lines):,} more files")
+            break
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _printed(path: str) -> str:
+    return path if path.isprintable() else ascii(path)
