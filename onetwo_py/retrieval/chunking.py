@@ -21,6 +21,8 @@ _HEADING = re.compile(
     )$""",
     re.MULTILINE | re.VERBOSE,
 )
+_FRONT_MATTER = re.compile(r"---\n[\w-]+:.*?\n---$", re.MULTILINE | re.DOTALL)
+_BODY = re.compile(r"^(?!\.\. _).*?\S", re.MULTILINE)  # A reStructuredText label is no text.
 _PARAGRAPH = re.compile(r"\n[ \t]*\n")
 _SENTENCE = re.compile(r"""[.!?][)"'\u201d’]*\s+(?![a-z\s])|[\u3002\uff01\uff1f\u0964]""")
 _LINE, _WORD, _INK = re.compile(r"\n"), re.compile(r"\s"), re.compile(r"\S")
@@ -69,14 +71,15 @@ def _sections(text: str) -> Iterator[tuple[str, int, int]]:
     """Each section's headings, start and end. A heading with no text joins the next section."""
     above: list[tuple[int, str]] = []
     rules: dict[str, int] = {}  # reStructuredText ranks underlines by their first use.
-    trail, start, body, position = "", 0, 0, 0
+    trail, start, body = "", 0, 0
+    position = matter.end() if (matter := _FRONT_MATTER.match(text)) else 0
     while found := _HEADING.search(text, position):
         position = found.end()
         if fence := found["fence"]:
             closing = re.compile(rf"^ {{0,3}}{fence}+[ \t]*$", re.MULTILINE).search(text, position)
             position = closing.end() if closing else len(text)
             continue
-        if _INK.search(text, body, found.start()):
+        if _BODY.search(text, body, found.start()):
             yield trail, start, found.start()
             start = found.start()
         if found["hashes"]:
