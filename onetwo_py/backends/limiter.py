@@ -31,6 +31,8 @@ class Permit:
     loop: Loop
     tokens: int
     round: int
+    gave_up: RateLimitError | None
+    """The last time that the limiter had given up, before this request began to wait."""
 
 
 class _Bucket:
@@ -144,12 +146,12 @@ class Limiter:
         self._last_start = self._refused_since = 0.0
         self._gave_up: RateLimitError | None = None
 
-    async def acquire(self, request: Request) -> Permit:
-        """Waits until `request` may be sent."""
+    async def acquire(self, request: Request, refused: Permit | None = None) -> Permit:
+        """Waits until `request` may be sent, or sent again after it was `refused`."""
         tokens = 0
         if self._tokens:
             tokens = request.estimate_input_tokens() + request.options.get("max_tokens", 0)
-        gave_up_before = self._gave_up
+        gave_up_before = refused.gave_up if refused else self._gave_up
 
         def admit(in_flight: int) -> float:
             if self._gave_up and self._gave_up is not gave_up_before:
@@ -173,7 +175,7 @@ class Limiter:
             self._pace.sent(now)
             return 0
 
-        return Permit(await self._gate.enter(admit), tokens, self._pace.round)
+        return Permit(await self._gate.enter(admit), tokens, self._pace.round, gave_up_before)
 
     def accepted(self, permit: Permit, usage: Usage) -> None:
         with self._gate.lock:

@@ -93,8 +93,9 @@ class RequestPath:
 
     async def _limited(self, request: Request, attempt: Attempt) -> Reply:
         """One try, with as much waiting for the rate limit as that takes."""
+        permit = None
         while True:
-            permit = await self.limiter.acquire(request)
+            permit = await self.limiter.acquire(request, permit)
             try:
                 reply = await attempt(request)
                 self.limiter.accepted(permit, reply.usage)

@@ -181,7 +181,7 @@ async def rank(prompt: MessagesLike, options: Sequence[str]) -> list[str]:
     return await choosing.rank(prompt, options)
 
 
-@_slot(as_content)
+@_slot(as_prompt)
 async def probabilities(prompt: MessagesLike, options: Sequence[str]) -> dict[str, float]:
     """A probability for each option as what follows `prompt`, summing to 1. It needs scores."""
     from onetwo_py.builtins import choosing
