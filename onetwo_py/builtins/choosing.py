@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from onetwo_py.builtins import llm
+from onetwo_py.builtins.formatting import default_formatter
 from onetwo_py.core.content import Message
 from onetwo_py.core.errors import UnsupportedError
 from onetwo_py.core.messages import MessagesLike, as_messages, as_prompt
@@ -61,6 +62,9 @@ def _distinct(options: Sequence[str]) -> list[str]:
 
 
 async def _scores(prompt: MessagesLike, options: list[str]) -> dict[str, float]:
+    if isinstance(prompt := as_prompt(prompt), list):  # `score_text` knows nothing of roles.
+        spaced = prompt[-1].role == "assistant" or any(o[:1].isspace() for o in options)
+        prompt = default_formatter(prompt).prompt + ("" if spaced else " ")
     scores = await llm.score_text(prompt, options)
     if len(scores) != len(options) or any(map(math.isnan, scores)) or max(scores) == -math.inf:
         raise ValueError(
@@ -73,8 +77,7 @@ async def _scores(prompt: MessagesLike, options: list[str]) -> dict[str, float]:
 async def _try_scores(prompt: MessagesLike, options: list[str]) -> dict[str, float] | None:
     if len(options) == 1:
         return {options[0]: 0.0}
-    # `score_text` continues a text, and knows nothing of roles.
-    if not llm.score_text.is_configured or isinstance(as_prompt(prompt), list):
+    if not llm.score_text.is_configured:
         return None
     try:
         return await _scores(prompt, options)

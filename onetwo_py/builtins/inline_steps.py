@@ -104,25 +104,33 @@ class _Run:
                 compiled: Any = template.load()
                 context = templates.context_for(compiled, variables | helpers | page.variables)
                 async with aclosing(compiled.root_render_func(context)) as pieces:
+                    in_turn = None
                     async for piece in pieces:
                         self._pieces.append(piece)
+                        if in_turn and not self._draft.role:
+                            self._catch_up()
+                        in_turn = self._draft.role
         finally:
             drafts.current.reset(token)
             templates.record(self._draft)
-        page.items = self._items()
+        self._catch_up()
 
-    def _items(self) -> list[Item]:
-        items = self._page.items.copy()
+    def _catch_up(self) -> list[Item]:
+        """All that is written so far. It moves to the page, unless a turn is still open."""
         turns = self._draft.turns(self._pieces, trim_loose=False)
         drafts.check_media(turns, self._page.variables)
+        if self._draft.role:
+            items = self._page.items.copy()
+        else:
+            items, self._pieces = self._page.items, []
         for role, parts in turns:
-            items += [Message(role, parts)] if role else parts
+            items += [Message(role, parts)] if role else filter(None, parts)
         return items
 
     async def _ask(
         self, step: Callable[..., Awaitable[steps.Said]], /, *args: Any, **kw: Any
     ) -> Any:
-        value, self._said = await step(self._items(), *args, **kw)
+        value, self._said = await step(self._catch_up(), *args, **kw)
         return value
 
     def _recall(self, name: str) -> Any:

@@ -18,6 +18,7 @@ from typing import Annotated, Any, NotRequired, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 import pydantic
+import pydantic_core
 import typing_extensions
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -25,7 +26,6 @@ from pydantic.json_schema import GenerateJsonSchema
 from onetwo_py.core.content import ToolSpec
 
 _MAX_FAULTS = 20
-_ENCODER = json.JSONEncoder(allow_nan=False)
 _ANY: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
 _building = threading.RLock()
 
@@ -45,17 +45,20 @@ class Shape:
         """The instance that decoded JSON stands for. Raises `Invalid`."""
         try:
             # As JSON, a strict model takes a string for a date, and a list for a tuple.
-            data, check = _ENCODER.encode(data), self._adapter.validate_json
-        except TypeError:  # A mock may give real objects.
-            check = self._adapter.validate_python
-        except ValueError:
-            raise Invalid("Every number must be finite.") from None
-        except RecursionError:
-            raise Invalid("The JSON is nested too deeply.") from None
+            source = pydantic_core.to_json(data)
+        except ValueError:  # A mock may give objects that JSON cannot hold.
+            source = None
+        if source and (b"NaN" in source or b"Infinity" in source):
+            json.loads(source, parse_constant=_refuse_constant)
         try:
-            return check(data)
+            adapter = self._adapter
+            return adapter.validate_json(source) if source else adapter.validate_python(data)
         except pydantic.ValidationError as error:
             raise Invalid(_explain(error)) from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise Invalid(f"Every number must be finite, but one is {name}.")
 
 
 def _explain(error: pydantic.ValidationError) -> str:
@@ -64,11 +67,12 @@ def _explain(error: pydantic.ValidationError) -> str:
         place = ".".join(map(str, fault["loc"]))
         reason = fault["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
         if not isinstance(fault["input"], dict | list) and fault["type"] != "json_invalid":
-            reason += f" (got {json.dumps(fault['input'], ensure_ascii=False, default=repr):.80})"
+            shown = json.dumps(fault["input"], ensure_ascii=False, default=repr)
+            reason += f" (got {shown:.80})"
         lines.append(f"{place}: {reason}" if place else reason)
     if error.error_count() > _MAX_FAULTS:
         lines.append(f"There are {error.error_count() - _MAX_FAULTS} more faults.")
-    return "\n".join(lines)
+    return "\n".join(lines).encode(errors="backslashreplace").decode()  # Half of a pair: "\ud800".
 
 
 def shape_of(cls: Any) -> Shape:
@@ -263,7 +267,7 @@ def _read(fn: Callable[..., Any]) -> Signature:
     for p in parameters:
         if isinstance(p.default, str | int | float | bool | list | dict | None):
             with suppress(TypeError, ValueError):
-                shown = json.loads(_ENCODER.encode(p.default))
+                shown = json.loads(json.dumps(p.default, allow_nan=False))
                 schema["properties"][p.name]["default"] = shown
     starred = any(p.kind is p.VAR_POSITIONAL and p.name in fields for p in parameters)
     last = inspect.Parameter.VAR_POSITIONAL if starred else inspect.Parameter.POSITIONAL_ONLY

@@ -91,7 +91,8 @@ async def chat(items: Sequence[Item], /, **options: Any) -> Said:
 
 
 async def select(items: Sequence[Item], /, options: Sequence[str]) -> Said:
-    choice = await llm.select(_question(items), options)
+    has_roles = any(isinstance(item, Message) and item.role != "assistant" for item in items)
+    choice = await llm.select(_question(items) if has_roles else flat(items), options)
     return choice, choice
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onetwo_py.builtins import extraction, llm, prompting
@@ -20,6 +20,7 @@ from onetwo_py.core.messages import MessagesLike, as_messages
 METHODS = ("schema", "tool", "prompt")
 ANSWER_TOOL = "final_answer"
 
+_AS_IT_IS = object()
 _KEY = "value"
 _WORDS = ("string", "boolean")
 _REPAIR = "That answer is not valid:\n{reason}\nGive the whole answer again, corrected."
@@ -39,21 +40,34 @@ class Answer:
 
 async def generate(prompt: MessagesLike, cls: Any, **options: Any) -> Any:
     """The default of `llm.generate_object`."""
-    return (await ask(prompt, cls, **options)).value
+    answer, _ = await _repair(prompt, cls, **options)
+    return answer.value
 
 
-async def ask(
+async def ask(messages: MessagesLike, cls: Any, **options: Any) -> Answer:
+    """Like `llm.chat.reply`, but a reply that calls none of `tools` must be a valid `cls`.
+
+    It takes `max_attempts` and `method` too. Failed attempts are shown to the model alone: they
+    reach no history and no stream.
+    """
+    answer, data = await _repair(messages, cls, **options)
+    if data is not _AS_IT_IS:
+        text, raw = json.dumps(data, ensure_ascii=False, default=str), answer.reply
+        answer = replace(answer, reply=Reply(text, usage=raw.usage, cached=raw.cached))
+    if sink := streaming.sink.get():
+        Delivery(sink).finish(answer.reply)
+    return answer
+
+
+async def _repair(
     messages: MessagesLike,
     cls: Any,
     *,
     max_attempts: int = 3,
     method: str | None = None,
     **options: Any,
-) -> Answer:
-    """Like `llm.chat.reply`, but a reply that calls none of `tools` must be a valid `cls`.
-
-    Failed attempts are shown to the model alone: they reach no history and no stream.
-    """
+) -> tuple[Answer, Any]:
+    """The first valid answer as it came, and its data if that came inside a call or a wrapper."""
     if not hasattr(max_attempts, "__index__") or max_attempts < 1:
         raise ValueError(f"max_attempts is a whole number from 1 up, not {max_attempts!r}.")
     if method is not None and method not in METHODS:
@@ -69,7 +83,7 @@ async def ask(
             reply = await way.request(turns)
         usage = reply.usage if usage is None else usage + reply.usage
         try:
-            reply, value = way.read(reply)
+            reply, data, value = way.read(reply)
         except (Invalid, Malformed) as fault:
             said = "\n".join(call.arguments_json for call in reply.tool_calls) or reply.text
             failures.append((said, str(fault)))
@@ -80,9 +94,7 @@ async def ask(
             continue
         if failures:
             reply = reply.with_usage(usage)
-        if sink := streaming.sink.get():
-            Delivery(sink).finish(reply)
-        return Answer(reply, value, len(failures) + 1)
+        return Answer(reply, value, len(failures) + 1), data
     raise ParseError(_report(cls, failures), failures)
 
 
@@ -125,25 +137,23 @@ class _Way:
             )
         return reply
 
-    def read(self, reply: Reply) -> tuple[Reply, Any]:
+    def read(self, reply: Reply) -> tuple[Reply, Any, Any]:
         calls = reply.tool_calls
         answers = [call for call in calls if call.name == self.tool]
         if len(answers) < len(calls) and "tools" in self.options:
             # An answer given beside other calls was written without their results.
-            return reply.with_parts(p for p in reply.message.parts if p not in answers), None
+            if answers:
+                reply = reply.with_parts(p for p in reply.message.parts if p not in answers)
+            return reply, _AS_IT_IS, None
         if not calls:
             data, value = self._read_text(reply.text)
-            if not self.wrapped:
-                return reply, value
-        elif len(answers) < len(calls):
+            return reply, data if self.wrapped else _AS_IT_IS, value
+        if len(answers) < len(calls):
             raise Invalid("No such function exists.")
-        elif any(call.arguments != answers[0].arguments for call in answers):
+        if any(call.arguments != answers[0].arguments for call in answers[1:]):
             raise Invalid(f"Call {self.tool} exactly once.")
-        else:
-            data = self._unwrap(_arguments(answers[0]))
-            value = self.shape.validate(data)
-        text = json.dumps(data, ensure_ascii=False, default=str)
-        return Reply(text, usage=reply.usage, cached=reply.cached), value
+        data = self._unwrap(_arguments(answers[0]))
+        return reply, data, self.shape.validate(data)
 
     def _read_text(self, text: str) -> tuple[Any, Any]:
         try:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from onetwo_py.builtins import drafts
-from onetwo_py.builtins.drafts import ROLES, Draft, TemplateError
+from onetwo_py.builtins.drafts import ROLES, Draft, Switch, TemplateError
 from onetwo_py.core import tracing
 from onetwo_py.core.content import Message, Role
 from onetwo_py.core.errors import suggest
@@ -41,13 +41,10 @@ class _RoleTag(ext.Extension):
             parser.fail(f"{role.value!r} is not a role. {suggest(str(role.value), ROLES)}", line)
         body = parser.parse_statements(("name:endrole",), drop_needle=True)
         opening, closing = (
-            nodes.Output([self.call_method("switch", [to], lineno=line)], lineno=line)
-            for to in (role, nodes.Const(None))
+            nodes.Output([nodes.EnvironmentAttribute(f"switch_to_{to}", lineno=line)], lineno=line)
+            for to in (role.value, None)
         )
         return [opening, *body, closing]
-
-    def switch(self, role: Role | None) -> str:
-        return drafts.current.get().switch(role)
 
 
 class _Loader(jinja2.BaseLoader):
@@ -119,13 +116,18 @@ def _overlay(base: Any, is_async: bool) -> jinja2.Environment:
     # What a template includes or extends is part of its text, so the trace names that too.
     env.get_template = functools.partial(noting, env.get_template)
     env.select_template = functools.partial(noting, env.select_template)
+    env.extend(**{f"switch_to_{role}": Switch(role) for role in (*ROLES, None)})
     env.concat = drafts.concat
     overlay: jinja2.Environment = env
     return overlay
 
 
 def _after(finalize: Callable[..., Any]) -> Callable[..., Any]:
-    return functools.wraps(finalize)(lambda *args: drafts.write(finalize(*args)))
+    @functools.wraps(finalize)  # Jinja reads from it whether a context comes before the value.
+    def write(*args: Any) -> Any:
+        return drafts.write(args[-1] if type(args[-1]) is Switch else finalize(*args))
+
+    return write
 
 
 def dedent(text: str) -> str:
@@ -154,8 +156,8 @@ class Inline:
 
     @property
     def has_turns(self) -> bool:
-        calls = self.tree.find_all(nodes.ExtensionAttribute)
-        return any(call.identifier == _RoleTag.identifier for call in calls)
+        uses = self.tree.find_all(nodes.EnvironmentAttribute)
+        return any(use.name.startswith("switch_to_") for use in uses)
 
     def check_names(self, known: Iterable[str]) -> None:
         """Refuses a variable that neither `known` nor the template itself defines."""
@@ -224,6 +226,10 @@ def render(
             turns = draft.turns(template.root_render_func(context_for(template, variables)))
     finally:
         drafts.current.reset(token)
+    if not turns and draft.sources.get(str(template.name)) == _hash(""):
+        raise TemplateError(
+            f"The template {template.name} is an empty file. Write the prompt in it."
+        )
     drafts.check_media(turns, variables)
     source = record(draft)
     return [

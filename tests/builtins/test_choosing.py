@@ -78,9 +78,14 @@ def test_a_backend_that_turns_out_not_to_score_is_asked():
     assert ot.run(llm.select("?", ["a", "b"])) == "b"
 
 
-def test_a_conversation_keeps_its_roles():
-    requests = fake("b")
+def test_a_conversation_is_scored_as_the_assistants_next_turn():
     scoring(a=0, b=-1)
+    (request,) = ot.preview(llm.select([Message("system", "S"), Message("user", "?")], ["a", "b"]))
+    assert request.prompt == "System: S\nUser: ?\nAssistant: "
+
+
+def test_a_conversation_keeps_its_roles_when_the_model_is_asked():
+    requests = fake("b")
     assert ot.run(llm.select([Message("system", "S"), Message("user", "?")], ["a", "b"])) == "b"
     assert [message.role for message in requests[0].messages] == ["system", "user"]
 

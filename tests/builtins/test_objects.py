@@ -196,6 +196,12 @@ def test_a_server_that_ignores_the_schema_is_then_shown_it():
     assert ot.run(llm.generate_object("?", Person)) == ADA
 
 
+def test_half_a_surrogate_pair_gets_a_reason_that_can_be_sent():
+    requests = fake('"\\ud800"', "1")
+    assert ot.run(llm.generate_object("?", int)) == 1
+    assert b"\\ud800" in requests[1].messages[-1].text.encode()
+
+
 def test_a_bug_in_a_validator_is_not_sent_to_the_model():
     @dataclass
     class Buggy:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jinja2
 import pytest
+from jinja2.sandbox import SandboxedEnvironment
 
 from onetwo_py import ot
 from onetwo_py.backends import FakeBackend
@@ -62,6 +63,8 @@ def test_what_cannot_be_found_is_explained(tmp_path):
         HardTask().render(holding(**{"HardTsk.md": ""}))
     with pytest.raises(TemplateError, match="several templates"):
         Task().render(holding(**{"Task.md": "", "Task.txt": ""}))
+    with pytest.raises(TemplateError, match="empty file"):
+        Task().render(holding(Task=""))
     with pytest.raises(TemplateError, match="not a folder"):
         Task().render(tmp_path / "absent")
     with pytest.raises(NotConfiguredError, match="no renderer"):
@@ -172,3 +175,14 @@ def test_a_prompt_goes_straight_to_a_builtin_and_its_files_are_traced():
         names = [span.inputs["name"] for span in trace.walk() if span.name == "template"]
         assert names == ["Own", "base", "m"]
     assert Own().render(holding(Own="passed")) == "passed"
+
+
+def test_a_sandbox_and_escaping_stay_in_force():
+    files = {
+        "Task": "{% role 'system' %}<a>{{ task }}</a>{% endrole %}",
+        "HardTask": "{{ task.__class__ }}",
+    }
+    env = SandboxedEnvironment(loader=jinja2.DictLoader(files), autoescape=True)
+    assert Task("</a> ").to_messages(env) == [Message("system", "<a>&lt;/a&gt; </a>")]
+    with pytest.raises(TemplateError, match="unsafe"):
+        HardTask().render(env)
