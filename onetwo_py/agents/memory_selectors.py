@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _NEW = "a new topic"
 _EXCERPT = 200
+_HITS = 8
+"""How many passages to ask for, for each exchange wanted: a long one has many."""
 
 
 class NodeSelector(Protocol):
@@ -76,6 +78,9 @@ class LLMNodeSelector:
     _indexed: dict[int, tuple[Node, str]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+    _recalled: tuple[str, Node | None, Sequence[Node]] = field(
+        default=("", None, ()), init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         _check_counts(self, k=1, recent=0, max_candidates=1, max_messages=2, max_tokens=1)
@@ -96,8 +101,12 @@ class LLMNodeSelector:
         return None if choice == _NEW else labels[choice].id
 
     async def recall(self, nodes: Sequence[Node], query: str) -> list[Message]:
-        latest = nodes[: -self.recent - 1 : -1]
-        found = [*latest, *await self._relevant(nodes, query, self.k)]
+        if not nodes:
+            return []
+        latest, relevant = nodes[-1], await self._relevant(nodes, query)
+        if not previewing.get():  # The turn ends with a search for the same words: pay once.
+            self._recalled = query, latest, relevant
+        found = [*nodes[: -self.recent - 1 : -1], *relevant[: self.k]]
         # Nearest first, so that a budget leaves out the far ends of the paths.
         generations = zip_longest(*(_path(nodes, node) for node in found))
         wanted = (node for generation in generations for node in generation if node)
@@ -105,35 +114,33 @@ class LLMNodeSelector:
 
     async def _candidates(self, nodes: Sequence[Node], question: str) -> list[Node]:
         """The latest exchanges and the most relevant, half of each."""
-        count = self.max_candidates
-        relevant = (
-            await self._relevant(nodes, question, count // 2) if len(nodes) > count > 1 else []
-        )
-        ids = dict.fromkeys(node.id for node in [*relevant, *nodes[: -count - 1 : -1]])
+        count, (query, latest, relevant) = self.max_candidates, self._recalled
+        if len(nodes) <= count:
+            return list(nodes)
+        if query != question or latest is not nodes[-1]:
+            relevant = await self._relevant(nodes, question)
+        ids = dict.fromkeys(n.id for n in [*relevant[: count // 2], *nodes[: -count - 1 : -1]])
         return [nodes[number] for number in sorted(list(ids)[:count])]
 
-    async def _relevant(self, nodes: Sequence[Node], query: str, count: int) -> list[Node]:
+    async def _relevant(self, nodes: Sequence[Node], query: str) -> list[Node]:
         from onetwo_py.retrieval import Document, Index
 
         if self.index is None:
             self.index = Index(embed=self.embed)
-        known = dict(self._indexed) if previewing.get() else self._indexed
-        nodes = nodes[:]
+        nodes, known = nodes[:], dict(self._indexed) if previewing.get() else self._indexed
         fresh = [
             (node, Document("\n\n".join(message.text for message in node.messages)))
             for node in nodes
-            if id(node) not in known
+            if known.get(id(node), [None])[0] is not node
         ]
         if fresh:
             await self.index.add(document for _, document in fresh)
             known |= {id(node): (node, document.id) for node, document in fresh}
         # Only this memory's own are searched, so that many memories can share one index.
         own = {known[id(node)][1]: node for node in nodes}
-        if not own:
-            return []
         where = None if len(own) == len(self.index) else {"id": list(own)}
-        hits = await self.index.search(query, count * 8, where)
-        return [own[name] for name in dict.fromkeys(h.id for h in hits) if name in own][:count]
+        hits = await self.index.search(query, _HITS * max(self.k, self.max_candidates // 2), where)
+        return [own[name] for name in dict.fromkeys(hit.id for hit in hits) if name in own]
 
 
 def _path(nodes: Sequence[Node], node: Node) -> Iterator[Node]:

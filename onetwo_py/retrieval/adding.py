@@ -101,7 +101,7 @@ class Addition:
         for item in items:
             if not isinstance(item, Path):
                 await self._add_text(item if isinstance(item, Document) else Document(item))
-            elif item.is_dir():
+            elif os.path.isdir(item):  # noqa: PTH112 (A closed folder is reported, not raised.)
                 for path, objection in await asyncio.to_thread(list, reading.walk(item)):
                     if objection:
                         self.report.skipped[str(path)] = objection

@@ -156,7 +156,9 @@ class Embedder:
                     self._checked, self._size = registry.copy_registry().get(llm.embed), size
                 elif recorded["model"] != model:  # Another process was first.
                     raise self._refusal(recorded, repr(model))
-                if any(len(vector) != 4 * (self._size or size) for _, vector in arrived):
+                else:
+                    size = recorded["size"]
+                if any(len(vector) != 4 * size for _, vector in arrived):
                     raise EmbedderError("`llm.embed` gave vectors of different lengths.")
                 for row in arrived:
                     self._store.run("INSERT OR IGNORE INTO vectors VALUES (?, ?)", row)

@@ -42,17 +42,21 @@ def walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
 
     Settings and data (.json, .yaml, .env and the like) are left out, as that is where keys live.
     """
-    root, ignored = folder.resolve(), _ignored_by_git(folder)
-    pending = [folder]
+    root, pending = folder.resolve(), [folder]
+    ignored: set[Path] = set()
     while pending:
         path = pending.pop()
         if path is not folder and (reason := _objection(path, root, ignored)):
             yield path, reason
             continue
         try:
-            pending += sorted(path.iterdir(), reverse=True)
+            inside = sorted(path.iterdir(), reverse=True)
         except OSError:  # A file; or a closed folder, which is reported when it is read.
             yield path, None
+            continue
+        pending += inside
+        if path is folder or path / ".git" in inside:
+            ignored |= _ignored_by_git(path)
 
 
 def _objection(path: Path, root: Path, ignored: set[Path]) -> str | None:

@@ -147,6 +147,14 @@ def test_the_candidates_are_bounded_and_still_reach_an_old_thread(backend):
     assert len(choice.inputs["prompt"]) < 1000
 
 
+def test_a_turn_embeds_nothing_twice(backend):
+    bot = SimpleBot(memory=ChatMemory(LLMNodeSelector(max_candidates=2)))
+    for n in range(6):
+        ot.run(bot(f"topic{n}"))
+    texts = [text for r in backend.requests if r.builtin == "embed" for text in r.input]
+    assert len(texts) == len(set(texts)) == 10
+
+
 def test_the_choice_is_made_by_a_chat_model_and_is_not_streamed():
     FakeBackend(["1", "2", '{"value": "a new topic"}', "3", '{"value": "exchange 1"}']).register()
     bot = SimpleBot(memory=(memory := ChatMemory(LLMNodeSelector(embed=False))))

@@ -179,7 +179,12 @@ def test_what_git_ignores_stays_out_unless_it_is_named():
     write("top/.gitignore", "private.md\nbuild/\n")
     for name in ("docs/a.md", "docs/private.md", "build/html/b.md"):
         write(f"top/{name}", "tea")
-    for folder, kept in [("", "docs/a"), ("docs", "docs/a"), ("build/html", "build/html/b")]:
+    for folder, kept in [
+        ("", "docs/a"),
+        ("..", "../top/docs/a"),
+        ("docs", "docs/a"),
+        ("build/html", "build/html/b"),
+    ]:
         ot.run((index := Index()).add(Path("top", folder)))
         assert sources(index, "tea") == [f"top/{kept}.md"]
 
