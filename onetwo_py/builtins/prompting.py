@@ -6,26 +6,30 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from onetwo_py.builtins.replies import with_text
-from onetwo_py.core.content import Chunk, Message, Reply, ToolCall, ToolSpec
+from onetwo_py.core.content import Chunk, Message, Reply, ToolCall, ToolResult, ToolSpec
 from onetwo_py.core.messages import content_of
 
 CALL_START, CALL_END = "<tool_call>", "</tool_call>"
 
-_TOOLS = f"""\
-You can call these functions:
-<tools>{{tools}}</tools>
-
-To call functions, answer in exactly this form:
-{CALL_START}[{{{{"name": "function_name", "arguments": {{{{"argument": "value"}}}}}}}}]{CALL_END}
-{{rule}}"""
+_TOOLS = "You have access to the following tools:\n<tools>{tools}</tools>\n\n{rule}, {form}"
 _RULES = {
-    "auto": "If no function is needed, answer in plain words.",
-    "required": "You must call a function now.",
+    "auto": "If no tool fits the question, answer in plain words. If one does",
+    "required": "To use a tool, as you now have to",
 }
-_AFTER_RESULTS = "Use this to answer the question in plain words."
+_FORM = (
+    f"you MUST start your answer with {CALL_START} and write only this:\n"
+    f'{CALL_START}[{{"name": "function_name", "arguments": {{"argument": "value"}}}}]{CALL_END}'
+)
+# Small models hardly ever follow the form until they have seen themselves write it.
+_REHEARSAL = (
+    "Before we start: how will you reply when I ask something that a tool can look up or do?"
+)
+_AFTER_RESULTS = "Now answer my question in plain language, without mentioning the tool."
+_AFTER_ERRORS = "Correct the call if you can. If not, answer my question in plain words."
 _SCHEMA = "Answer with JSON alone, following this JSON schema:\n{schema}"
 
 _DECODER = json.JSONDecoder(strict=False)
@@ -42,31 +46,39 @@ def describe_tools(
 ) -> list[Message]:
     """`messages` with no tool parts: the offer, the calls and their results are all text."""
     plain: list[Message] = []
-    for index, message in enumerate(messages):
-        if message.role != "tool":
-            plain.append(_write_calls(message) if message.tool_calls else message)
-            continue
-        lines = [
-            f"The function {result.name} {'failed' if result.is_error else 'returned'}: "
-            f"{result.content}"
-            for result in message.tool_results
-        ] or [f"The function returned: {message.text}"]
-        if index and messages[index - 1].role == "tool":
-            lines.insert(0, plain.pop().text.removesuffix(f"\n{_AFTER_RESULTS}"))
-        plain.append(Message("user", "\n".join([*lines, _AFTER_RESULTS])))
+    for are_results, run in groupby(messages, key=lambda message: message.role == "tool"):
+        if are_results:
+            plain.append(_write_results(list(run)))
+        else:
+            plain += [_write_calls(message) if message.tool_calls else message for message in run]
     if not tools or choice == "none":
         return plain
     offer = [
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         for tool in tools
     ]
-    rule = _RULES.get(choice, f"You must call {choice} now.")
-    return _add_to_system(plain, _TOOLS.format(tools=_dump(offer), rule=rule))
+    rule = _RULES.get(choice, f"To use {choice}, as you now have to")
+    system, *turns = _add_to_system(plain, _TOOLS.format(tools=_dump(offer), rule=rule, form=_FORM))
+    if not any(turn.role == "user" for turn in turns):
+        return [system, *turns]
+    tool = next((tool for tool in tools if tool.name == choice), tools[0])
+    sample = ToolCall(tool.name, dict.fromkeys(tool.parameters.get("required", ()), "..."))
+    return [system, Message("user", _REHEARSAL), _write_calls(Message("assistant", sample)), *turns]
 
 
 def _write_calls(message: Message) -> Message:
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
     return Message(message.role, [content_of(message), CALL_START, _dump(calls), CALL_END])
+
+
+def _write_results(messages: list[Message]) -> Message:
+    results = [r for m in messages for r in m.tool_results or [ToolResult("", m.text)]]
+    lines = [
+        f"{'Error from' if r.is_error else 'Result of'} {r.name or 'the tool'}: {r.content}"
+        for r in results
+    ]
+    failed = any(result.is_error for result in results)
+    return Message("user", "\n".join([*lines, _AFTER_ERRORS if failed else _AFTER_RESULTS]))
 
 
 def describe_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Message]:
@@ -106,10 +118,19 @@ def _read_tag(text: str, start: int) -> tuple[list[ToolCall], int]:
         data, end = None, start
     close = text.find(CALL_END, end)
     close, after = (len(text), len(text)) if close < 0 else (close, close + len(CALL_END))
-    items = data if isinstance(data, list) else [data]
-    readable = all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in items)
-    if readable and not text[end:close].strip():
-        return [ToolCall(item["name"], item.get("arguments", {})) for item in items], after
+    calls = [_as_call(item) for item in (data if isinstance(data, list) else [data])]
+    if all(calls) and not text[end:close].strip():
+        return [call for call in calls if call], after
     raw = text[start:close].strip()
     named = _NAME.search(raw)
     return [ToolCall(named[1] if named else "unknown", CALL_START + raw)], after
+
+
+def _as_call(item: Any) -> ToolCall | None:
+    if not (isinstance(item, dict) and isinstance(item.get("name"), str)):
+        return None
+    for key in ("arguments", "parameters"):
+        if key in item:
+            return ToolCall(item["name"], item[key])
+    # Arguments under any other key must not be lost, or the tool would run on its defaults.
+    return ToolCall(item["name"]) if len(item) == 1 else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -14,7 +14,7 @@ from onetwo_py.backends.local.loading import Source
 from onetwo_py.backends.local.vocabulary import Prompt, Vocabulary
 from onetwo_py.backends.local.worker import Worker
 from onetwo_py.builtins import llm
-from onetwo_py.builtins.options import OPTIONS, settle
+from onetwo_py.builtins.options import OPTIONS
 from onetwo_py.core.content import Chunk, Content, Message, Reply
 from onetwo_py.core.errors import OptionError, UnsupportedError, suggest
 from onetwo_py.core.executing import cancel_and_wait
@@ -77,21 +77,30 @@ class LocalBackend(Backend):
 
     async def _generate(self, builtin: str, prompt: Any, /, **options: Any) -> Reply:
         self._refuse_media(prompt)
-        # `build` needs the template, and must not hold up the loop while that loads.
-        vocabulary = self._vocabulary.loaded or await self._vocabulary.run(lambda loaded: loaded)
-        if builtin == "chat" and not vocabulary.has_template and "formatter" not in options:
-            if grammar := grammar_for(settle(options)):
-                extra = options.get("extra", self.defaults.get("extra", {}))
-                options["extra"] = {**extra, "grammar": grammar}
-            formatted: Reply = await llm.default_chat(prompt, **options)
-            return formatted
-        return await super()._generate(builtin, prompt, **options)
+        templated = (await self._ready_vocabulary()).has_template and "formatter" not in options
+        if builtin != "chat" or templated:
+            return await super()._generate(builtin, prompt, **options)
+        # The default chat keeps tools and schemas to the prompt, so their grammar goes beside it.
+        asked = {**self.defaults, **options}
+        if grammar := grammar_for(asked):
+            options["extra"] = {**asked.get("extra", {}), "grammar": grammar}
+        formatted: Reply = await llm.default_chat(prompt, **options)
+        return formatted
+
+    async def _compute(self, builtin: str, *args: Any) -> Any:
+        self._refuse_media(args[0])
+        if builtin != "embed":
+            await self._ready_vocabulary()
+        return await super()._compute(builtin, *args)
+
+    async def _ready_vocabulary(self) -> Vocabulary:
+        """Loads what `build` needs, which would otherwise hold up the loop for seconds."""
+        return self._vocabulary.loaded or await self._vocabulary.run(lambda loaded: loaded)
 
     def build(self, request: Request) -> Request:
-        self._refuse_media(request.input)
-        if request.builtin in ("embed", "score_text"):
+        if request.builtin == "embed":
             return request
-        _check_options(request.options)
+        _check_options(request)
         return request.built(formatted=self._prompt(request).text)
 
     async def send(self, request: Request) -> Reply:
@@ -128,12 +137,8 @@ class LocalBackend(Backend):
         worker = self._language
 
         def begin(model: LanguageModel, future: Future[Reply]) -> None:
-            prompt = self._prompt(request)
             options = {"max_tokens": self.reply_limit, **request.options}
-            grammar = options.get("extra", {}).get("grammar") or grammar_for(options)
-            completion = model.begin(prompt, options, grammar, future, on_text)
-            if request.builtin == "chat" and not grammar and prompt.text.endswith("<think>\n"):
-                completion.write("<think>")  # The template has begun the model's thinking for it.
+            completion = model.begin(self._prompt(request), options, future, on_text)
             model.batch.add(completion, worker.later)
 
         reply: Reply = await worker.start(begin)
@@ -157,7 +162,10 @@ class LocalBackend(Backend):
                 self._refuse_media(item)
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
+def _check_options(request: Request) -> None:
+    options = request.options
+    if request.builtin == "chat" and options.get("extra", {}).get("control_tokens"):
+        raise UnsupportedError("control_tokens is for generate_text, or chat with a formatter.")
     for name in options.get("extra", {}).keys() - _EXTRAS:
         raise OptionError(f"LocalBackend takes no {name!r} in `extra`. {suggest(name, _EXTRAS)}")
     for name in options.keys() & _RANGES.keys():

@@ -21,7 +21,7 @@ from onetwo_py.core.errors import BackendError
 
 Logits = NDArray[np.float32]
 
-_THINK, _THINK_END = "<think>", "</think>"
+THINK, _THINK_END = "<think>", "</think>"
 
 
 class Sampler:
@@ -66,6 +66,7 @@ class Completion:
     constraint: Constraint | None
     future: Future[Reply]
     on_text: Callable[[str], object] | None
+    opens_turn: bool
     computed: int = 0
     """How many of `tokens` the model has seen."""
 
@@ -77,8 +78,9 @@ class Completion:
 
     def __post_init__(self) -> None:
         self._sampler = Sampler(self.options)
-        # Whether a token starts with a space can depend on there being one before it.
-        self._decoder = DecodeStream(self.vocabulary.encode("a"), skip_special_tokens=False)
+        # Some tokenizers drop the space that starts a text, which a continuation must keep.
+        before = [] if self.opens_turn else self.vocabulary.encode("a")
+        self._decoder = DecodeStream(before, skip_special_tokens=False)
 
     def write(self, piece: str) -> None:
         self._text += piece
@@ -97,20 +99,20 @@ class Completion:
         if self.options.get("logprobs"):
             total = np.log(np.exp(logits - logits.max()).sum()) + logits.max()
             self._logprobs.append(TokenLogprob(piece, min(float(logits[token] - total), 0.0)))
-        if (self.constraint and self.constraint.completes(token)) or self._met_stop():
+        answer = self._answer()
+        is_whole = self.constraint and self.constraint.completes(token, answer)
+        if is_whole or any(stop in answer for stop in self.options.get("stop", ())):
             self._finish("stop")
         elif self._written >= self.options["max_tokens"]:
             self._finish("length")
         elif self.context and len(self.tokens) >= self.context:
             self._finish("context")
 
-    def _met_stop(self) -> bool:
-        if not (stops := self.options.get("stop")):
-            return False
-        answer = self._text
-        if answer.lstrip().startswith(_THINK):
-            answer = answer.partition(_THINK_END)[2].lstrip()
-        return any(stop in answer for stop in stops)
+    def _answer(self) -> str:
+        """The text so far without its thinking, in which stops and calls do not count."""
+        if self._text.lstrip().startswith(THINK):
+            return self._text.partition(_THINK_END)[2].lstrip()
+        return self._text
 
     def _finish(self, reason: str) -> None:
         usage = Usage(len(self.tokens) - self._written, self._written, 1)

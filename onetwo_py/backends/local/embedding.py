@@ -56,12 +56,12 @@ class Embedder:
 
     def _tokens(self, text: str) -> list[int]:
         vocabulary = self._vocabulary
-        words = vocabulary.encode(text.lower() if self._lower else text)
+        words = vocabulary.encode(text.lower() if self._lower else text, enough=self._limit)
         tokens = [*vocabulary.opening, *words, *vocabulary.closing]
         if len(tokens) > self._limit:
             raise ContextLengthError(
-                f"This text has {len(tokens):,} tokens, but {vocabulary.name} embeds at most "
-                f"{self._limit:,}. Split it into shorter ones: {text[:40]!r}..."
+                f"This text has at least {len(tokens):,} tokens, but {vocabulary.name} embeds "
+                f"at most {self._limit:,}. Split it into shorter ones: {text[:40]!r}..."
             )
         return tokens or vocabulary.encode(vocabulary.plain("").marked)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from onetwo_py.builtins.prompting import CALL_END, CALL_START
@@ -25,23 +25,38 @@ _COMBINED = frozenset({"allOf", "anyOf", "oneOf", "$ref"})
 
 
 def grammar_for(options: Mapping[str, Any]) -> str | None:
-    """The Lark grammar of the replies that `options` allow, unless they allow free text."""
+    """The Lark grammar of the replies that `options` allow, unless they allow any text."""
     tools, choice = options.get("tools", ()), options.get("tool_choice", "auto")
     forced = choice not in ("auto", "none")
+    own: str | None = options.get("extra", {}).get("grammar")
     if not forced and "schema" not in options:
-        return None
+        return own
+    if own:
+        raise UnsupportedError("A grammar cannot go with a schema or a forced call. Leave one out.")
     rules = {} if forced else {"answer": _json(options["schema"])}
     if tools and choice != "none":
         named = [tool for tool in tools if tool.name == choice]
-        rules |= _call_rules(named or tools, several=not named)
-    starts = " | ".join(name for name in ("answer", "calls") if name in rules)
-    return "".join(f"{name}: {rule}\n" for name, rule in {"start": starts, **rules}.items())
+        rules |= {"tagged": f'"{CALL_START}" calls', **_call_rules(named or tools, not named)}
+    return _lark(" | ".join(name for name in ("answer", "tagged") if name in rules), rules)
 
 
-def _call_rules(tools: Sequence[ToolSpec], *, several: bool) -> dict[str, str]:
+def constraint_for(options: Mapping[str, Any], index: Callable[[], Any]) -> Constraint | None:
+    """What holds a reply to `options`. A call that the model chooses to make is well formed too."""
+    if grammar := grammar_for(options):
+        return Constraint(index(), grammar)
+    if "tools" in options and options.get("tool_choice") != "none":
+        return Constraint(index(), _lark("calls", _call_rules(options["tools"], True)), CALL_START)
+    return None
+
+
+def _lark(start: str, rules: Mapping[str, str]) -> str:
+    return "".join(f"{name}: {rule}\n" for name, rule in {"start": start, **rules}.items())
+
+
+def _call_rules(tools: Sequence[ToolSpec], several: bool) -> dict[str, str]:
     more = '(", " call)*' if several else ""
     rules = {
-        "calls": f'"{CALL_START}[" call {more} "]{CALL_END}"',
+        "calls": f'"\\n"? "[" call {more} "]{CALL_END}"',
         "call": " | ".join(f"call_{n}" for n in range(len(tools))),
     }
     for n, tool in enumerate(tools):
@@ -78,9 +93,13 @@ def _prepared(schema: Any) -> Any:
 
 
 class Constraint:
-    """Follows one reply through a grammar. `index` is the vocabulary as llguidance reads it."""
+    """Follows one reply through a grammar: from its start, or from where it writes `trigger`.
 
-    def __init__(self, index: Any, grammar: str) -> None:
+    `index` is the vocabulary as llguidance reads it.
+    """
+
+    def __init__(self, index: Any, grammar: str, trigger: str = "") -> None:
+        self._index, self.trigger = index, trigger
         llguidance = require("llguidance", "local")
         limits = llguidance.LLParserLimits(verbose_errors=False)
         self._matcher = llguidance.LLMatcher(index, grammar, log_level=0, limits=limits)
@@ -91,13 +110,22 @@ class Constraint:
 
     def allowed(self, logits: Any) -> Any:
         """`logits`, with no chance for a token that would break the grammar."""
+        if self.trigger:
+            return logits
         numpy = require("numpy", "local")
         allowed = numpy.frombuffer(self._matcher.compute_logit_bias(), numpy.uint8)
         self._check()
         return numpy.where(allowed[: len(logits)], logits, -numpy.inf)
 
-    def completes(self, token: int) -> bool:
-        """Takes `token`, and says whether nothing can follow it."""
+    def completes(self, token: int, answer: str) -> bool:
+        """Takes `token`, the last of `answer`, and says whether nothing can follow it."""
+        if self.trigger:
+            _, found, rest = answer.rpartition(self.trigger)
+            begun = self._index.greedy_tokenize(rest) if found else []
+            if found and self._matcher.validate_tokens(begun) == len(begun):
+                self._matcher.consume_tokens(begun)
+                self.trigger = ""
+            return False
         self._matcher.consume_token(token)
         self._check()
         return bool(self._matcher.is_stopped())

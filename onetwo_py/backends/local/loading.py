@@ -82,6 +82,13 @@ class Source:
         with self.loading() as transformers:
             torch = require("torch", "local")
             where = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+            try:
+                torch.zeros(1, device=where, dtype=getattr(torch, dtype or "float32")).sqrt()
+            except Exception as error:
+                raise NotConfiguredError(
+                    f"torch cannot use device={where!r} with dtype={dtype!r} here. "
+                    f"Leave them out, to have them chosen. Cause: {_first_line(error)}"
+                ) from error
             model, report = self._load(
                 transformers.AutoModelForCausalLM if causal else transformers.AutoModel,
                 ("generation_config.json",) if causal else (),
@@ -113,14 +120,17 @@ class Source:
             except OneTwoError:
                 raise
             except Exception as error:
-                cause = str(error).strip().partition("\n")[0]
                 raise NotConfiguredError(
                     f"Could not load {self.name!r}. Give a model's name on the Hugging Face hub, "
-                    f"or a folder that `save_pretrained` wrote. Cause: {cause}"
+                    f"or a folder that `save_pretrained` wrote. Cause: {_first_line(error)}"
                 ) from error
             finally:
                 logging.set_verbosity(verbosity)
                 logging.set_tqdm_hook(hook)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def context_length(model: Any) -> int | None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -24,11 +23,11 @@ _SPARE_TOKENS = 64
 _REMEMBERED, _REMEMBERED_BYTES = 16, 512 * 2**20
 
 
-class _Layer(DynamicLayer):
+class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
     """A cache layer with room to grow, where the stock one copies itself for every token."""
 
     def __init__(self, state: State) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._room = state
         if state:
             self.lazy_initialization(*state)
@@ -125,7 +124,7 @@ class Network:
                 cache = self.cache_of(states[members[0]])
                 # Padding comes after a text, where no token of it looks.
                 rests = padded([texts[i][len(start) :] for i in members], self.device)
-                for part in rests.split(PASS_TOKENS, dim=1):
+                for part in torch.split(rests, PASS_TOKENS, dim=1):
                     self.forward(part, cache)
                 for row, index in enumerate(members):
                     states[index] = cut(state_of(cache), row, 0, len(texts[index]))
@@ -170,4 +169,6 @@ class Network:
 
 
 def _shared(texts: Sequence[Tokens]) -> int:
-    return len(commonprefix(texts))  # type: ignore[type-var]
+    """How many tokens all of `texts` start with."""
+    columns = enumerate(zip(min(texts), max(texts), strict=False))
+    return next((n for n, (low, high) in columns if low != high), len(min(texts)))

@@ -30,6 +30,7 @@ class Prompt:
 
     text: str
     marked: str
+    opens_turn: bool = False
 
 
 class Vocabulary:
@@ -46,7 +47,8 @@ class Vocabulary:
         controls = {
             number: token
             for number, token in tokenizer.added_tokens_decoder.items()
-            if token.special or (token.content in sample and token.content.strip())
+            if token.special
+            or (token.content in sample.replace(_KEY, "") and token.content.strip())
         }
         self._names = {number: token.content for number, token in controls.items()}
         self._numbers = {name: number for number, name in self._names.items()}
@@ -66,8 +68,15 @@ class Vocabulary:
         turn_end = self._control.match(sample.partition(f"{_KEY}assistant")[2].lstrip())
         self.turn_ends = {self._numbers[turn_end[0]]} if turn_end else set()
 
-    def encode(self, marked: str) -> list[int]:
-        """The tokens of a text, with nothing added at its ends."""
+    def encode(self, marked: str, *, enough: int | None = None) -> list[int]:
+        """The tokens of a text, with nothing added at its ends.
+
+        Of a text with far more than `enough`, they are just sufficient to show that.
+        """
+        if enough and len(marked) > (size := 32 * enough):
+            start = self.encode(marked[:size])
+            if len(start) > 2 * enough:
+                return start
         if not marked.isascii():
             marked.encode()  # Names a lone surrogate, which the tokenizer calls a wrong type.
         (encoding,) = self._encoder.encode_batch_fast([marked], add_special_tokens=False)
@@ -116,7 +125,7 @@ class Vocabulary:
         pieces = _MARK.split(written)
         shown = [self._names[int(p)] if odd % 2 else p for odd, p in enumerate(pieces)]
         marked = [p if odd % 2 else self._marked(p) for odd, p in enumerate(shown)]
-        return Prompt("".join(shown), "".join(marked))
+        return Prompt("".join(shown), "".join(marked), turns[-1][0] != "assistant")
 
     def _marked(self, text: str) -> str:
         return self._control.sub(lambda found: _mark(self._numbers[found[0]]), text)

@@ -79,7 +79,8 @@ class Worker(Generic[T]):
 
     async def run(self, work: Callable[[T], R]) -> R:
         """The result of `work`, given the thing."""
-        return await self.start(lambda thing, future: fulfil(future, work(thing)))
+        result: R = await self.start(lambda thing, future: fulfil(future, work(thing)))
+        return result
 
     async def start(self, begin: Callable[[T, Future[Any]], None]) -> Any:
         """Like `run`, for work that fulfils its future in some `later` job."""
