@@ -5,22 +5,19 @@ from __future__ import annotations
 import asyncio
 import inspect
 import json
-import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Set
-from contextlib import nullcontext, suppress
-from contextvars import copy_context
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Set
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
+from onetwo_py.agents.threads import in_thread
 from onetwo_py.agents.tools import Tool, ToolRegistry
 from onetwo_py.core import streaming, tracing
 from onetwo_py.core.content import Chunk, ChunkList, Message, Reply, ToolCall
 from onetwo_py.core.errors import CacheMissError, OneTwoError
 from onetwo_py.core.executing import resolve
-from onetwo_py.core.metering import Meter
 from onetwo_py.core.registry import RegistryContext
-from onetwo_py.core.request import Request
 
 
 class ToolError(OneTwoError):
@@ -66,12 +63,14 @@ def prepare(call: ToolCall, tools: ToolRegistry) -> ReadyCall:
 
 async def execute(call: ReadyCall) -> Any:
     """Runs the call as a span, within its timeout. What it generates is not streamed."""
-    span = tracing.Span(call.name, call.arguments) if tracing.listening() else None
+    span = tracing.Span(call.name, call.arguments, call_id=call.id) if tracing.listening() else None
     with span or nullcontext(), RegistryContext(), streaming.Redirect(None):
         try:
             async with asyncio.timeout(call.tool.timeout) as deadline:
-                is_async = inspect.iscoroutinefunction(call.tool.fn)
-                value = await resolve(call() if is_async else await _in_thread(call))
+                if inspect.iscoroutinefunction(call.tool.fn):
+                    value = await resolve(call())
+                else:
+                    value = await resolve(await in_thread(lambda: _drained(call())))
                 if isinstance(value, AsyncGenerator):
                     value = [item async for item in value]
         except TimeoutError as error:
@@ -84,41 +83,8 @@ async def execute(call: ReadyCall) -> Any:
         return span.gives(value) if span else value
 
 
-class _Leash(Meter):
-    """A thread cannot be stopped, but once nobody waits for it, its requests can."""
-
-    dropped = False
-
-    async def reserve(self, request: Request) -> None:
-        if self.dropped:
-            raise asyncio.CancelledError("The tool that makes this request was given up on.")
-
-
-async def _in_thread(fn: Callable[[], Any]) -> Any:
-    """Runs `fn` on a thread of its own: a pool would queue nested tools, and delay the exit."""
-    loop, leash, finished = asyncio.get_running_loop(), _Leash(), asyncio.Event()
-    values: list[Any] = []
-    errors: list[BaseException] = []
-
-    def work() -> None:
-        try:
-            with leash:
-                value = fn()
-                values.append(list(value) if isinstance(value, Generator) else value)
-        except BaseException as error:
-            errors.append(error)
-        with suppress(RuntimeError):  # The loop has closed since.
-            loop.call_soon_threadsafe(finished.set)
-
-    threading.Thread(target=copy_context().run, args=(work,), name="tool", daemon=True).start()
-    try:
-        await finished.wait()
-    except asyncio.CancelledError:
-        leash.dropped = True
-        raise
-    if errors:
-        raise errors.pop()
-    return values[0]
+def _drained(value: Any) -> Any:
+    return list(value) if isinstance(value, Generator) else value
 
 
 def must_stop(error: BaseException) -> bool:
