@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import difflib
 import functools
+import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress, count
 
+from onetwo_py.core.request import Request
 from onetwo_py.core.tracing import Trace
 from onetwo_py.core.views import text
 
@@ -58,6 +61,9 @@ class Diff(list[Change]):
 def difference(before: str, after: str) -> Iterator[str]:
     """The lines that differ, marked `-` and `+`, with a few around them."""
     old, new = (side.split("\n") if side else [] for side in (before, after))
+    for _ in ("start", "end"):  # What both share there would only slow difflib down.
+        shared = next(compress(count(), map(operator.ne, old, new)), min(len(old), len(new)))
+        old, new = (side[max(shared - _CONTEXT, 0) :][::-1] for side in (old, new))
     for index, line in enumerate(difflib.unified_diff(old, new, n=_CONTEXT, lineterm="")):
         if line.startswith("@@") and index > 2:
             yield "  …"
@@ -78,25 +84,41 @@ class _Call:
     """A request's span, with those that hold it from the root down."""
 
     spans: tuple[Trace, ...]
+    asked: int
+    answered: int
 
     @functools.cached_property
     def path(self) -> str:
         return " > ".join(span.name for span in self.spans[1:] or self.spans)
 
-    @functools.cached_property
+    @property
     def said(self) -> tuple[int, int]:
-        return hash(_asked(self.spans[-1])), hash(_answered(self.spans[-1]))
+        return self.asked, self.answered
 
     def place(self, depth: int) -> Hashable:
         return self.path, *(text.brief(list(span.inputs.values())) for span in self.spans[:depth])
 
 
+def _mark(request: Request, known: dict[int, int]) -> int:
+    """A hash of how a request reads. A chat repeats its messages, so each is written only once."""
+    if not text.is_chat(request):
+        return hash(text.write_request(request, exact=True))
+    for message in request.input:
+        if id(message) not in known:
+            known[id(message)] = hash(
+                text.write_request(Request("chat", "", [message]), exact=True)
+            )
+    rest = text.write_request(replace(request, input=[]))
+    return hash((rest, *map(known.get, map(id, request.input))))
+
+
 def _calls(trace: Trace) -> Iterator[_Call]:
+    known: dict[int, int] = {}
     stack: list[tuple[Trace, ...]] = [(trace,)]
     while stack:
         spans = stack.pop()
-        if spans[-1].request:
-            yield _Call(spans)
+        if request := spans[-1].request:
+            yield _Call(spans, _mark(request, known), hash(_answered(spans[-1])))
         stack += [(*spans, child) for child in reversed(spans[-1].children)]
 
 
@@ -105,7 +127,7 @@ def diff(before: Trace, after: Trace) -> Diff:
     old, new = list(_calls(before)), list(_calls(after))
     partners: dict[_Call, _Call] = {}
     deepest = max((len(call.spans) for call in old), default=0)
-    keys: list[Callable[[_Call], Hashable]] = [lambda call: call.said, lambda call: call.said[0]]
+    keys: list[Callable[[_Call], Hashable]] = [lambda call: call.said, lambda call: call.asked]
     keys += [functools.partial(_Call.place, depth=depth) for depth in range(deepest, -1, -1)]
     for key in keys:
         waiting: dict[Hashable, deque[_Call]] = defaultdict(deque)

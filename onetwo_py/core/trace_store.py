@@ -20,12 +20,13 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 from onetwo_py.core import content, files
 from onetwo_py.core.errors import FormatError
 from onetwo_py.core.request import Request
-from onetwo_py.core.tracing import Trace
+from onetwo_py.core.tracing import Trace, describe
 from onetwo_py.core.views.text import safe_repr
 
 Differ = Callable[[Any, Any], bool]
@@ -43,12 +44,29 @@ _RECORDS: dict[str, Any] = {
 }
 _FIELDS = {cls: [(f.name, f.default) for f in dataclasses.fields(cls)] for cls in _RECORDS.values()}
 
+# What the views count on, so that a file that loads can also be shown.
+_CHECKED = frozenset({"Trace", "Request", "Reply", "Usage", "Message"})
+_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("name", "builtin", "model", "source"), str),
+    **dict.fromkeys(("error", "formatted"), str | None),
+    **dict.fromkeys(("inputs", "options"), dict),
+    **dict.fromkeys(("children", "retries"), list | tuple),
+    **dict.fromkeys(("start", "end", *(name for name, _ in _FIELDS[content.Usage])), int | float),
+    "request": Request | None,
+    "reply": content.Reply | None,
+    "message": content.Message,
+    "usage": content.Usage,
+}
+
 
 class Repr(str):
     """What a loaded trace has in place of an object that was not plain data: how it printed."""
 
     __slots__ = ()
     __repr__ = str.__str__
+
+
+_INPUTS = frozenset({str, Repr, content.Message, content.Chunk, content.ChunkList})
 
 
 class Table:
@@ -87,6 +105,8 @@ class Table:
         try:
             if kind is list:
                 cell = self._list(value, depth + 1, differ)
+            elif kind.__repr__ is str.__repr__:  # A subclass that adds nothing to see.
+                cell = self._cell(str.__str__(value))
             else:
                 cell = self._keep(self._row(value, depth + 1, differ))
         except Exception:  # Such as a mapping of the user's that cannot be read.
@@ -110,8 +130,8 @@ class Table:
             return [tag, *[cell(item, depth, differ) for item in value]]
         if kind is bytes:
             return ["bytes", base64.b64encode(value).decode()]
-        if kind in (int, float):  # JavaScript would round the one, and JSON cannot hold the other.
-            return ["int", hex(value)] if kind is int else ["float", repr(value)]
+        if kind is int or issubclass(kind, float):  # Too big for JavaScript, NaN, or NumPy's.
+            return ["int", hex(value)] if kind is int else ["float", repr(float(value))]
         return ["repr", safe_repr(value)]
 
     def _text(self, text: str) -> list[int]:
@@ -167,16 +187,31 @@ def load(path: files.StrPath) -> Trace:
     """Reads what `save` wrote. It makes plain data and content, and runs no code."""
     if str(path).lower().endswith((".html", ".htm")):
         raise FormatError(f"{path} is a page, for a browser. Save a trace as .json to load it.")
-    document = files.load_json(path, "trace", _VERSION)
     try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+        files.check_header(path, document, "trace", _VERSION)
         root = read_rows(document["rows"])[document["root"]]
-        _check(root)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        if not all(map(_is_span, Trace.walk(root))):
+            raise ValueError("a span or its request holds something else")
+    except FormatError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise FormatError(
-            f"{path} is a damaged trace ({type(error).__name__}: {error}). Save it again."
+            f"{path} is no trace, or a damaged one ({describe(error)}). Check the path."
         ) from error
     trace: Trace = root
     return trace
+
+
+def _is_span(span: Any) -> bool:
+    if not isinstance(span, Trace) or (request := span.request) is None:
+        return isinstance(span, Trace)
+    given = request.input if type(request.input) is list else [request.input]
+    return (
+        _INPUTS.issuperset(map(type, given))
+        and all(type(tool) is content.ToolSpec for tool in request.tools)
+        and all(type(name) is str for name in request.options)
+    )
 
 
 def read_rows(rows: list[Any]) -> list[Any]:
@@ -190,6 +225,9 @@ def read_rows(rows: list[Any]) -> list[Any]:
 def _read(row: list[Any], values: list[Any]) -> Any:
     if (tag := row[0]) in _RECORDS:
         fields = {name: values[c[0]] if type(c) is list else c for name, c in row[1].items()}
+        for name in fields.keys() & _KINDS.keys() if tag in _CHECKED else ():
+            if not isinstance(fields[name], _KINDS[name]):
+                raise ValueError(f"the {name} of a {tag} is of the wrong kind")
         return _RECORDS[tag](**fields)
     cells = [values[cell[0]] if type(cell) is list else cell for cell in row[1:]]
     return _READERS[tag](cells)
@@ -207,22 +245,3 @@ _READERS: dict[str, Callable[[list[Any]], Any]] = {
     "float": lambda cells: float(cells[0]),
     "repr": lambda cells: Repr(cells[0]),
 }
-
-
-def _check(root: Any) -> None:
-    """Refuses spans that could be loaded but not shown."""
-    for span in Trace.walk(root):
-        match span:
-            case Trace(
-                name=str(),
-                inputs=dict(),
-                error=str() | None,
-                start=float() | int(),
-                end=float() | int(),
-                request=Request(builtin=str(), model=str(), options=dict()) | None,
-                reply=content.Reply(message=content.Message(), usage=content.Usage()) | None,
-                retries=tuple(),
-            ):
-                continue
-        raise ValueError("a span has a field of the wrong kind")
-    root.usage  # noqa: B018  # Adding up proves that the counts are numbers.

@@ -146,7 +146,7 @@ def stored(*rows, version=1):
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ("", "cannot be read"),
+        ("", "is no trace"),
         ("[1]", "not a onetwo_py trace"),
         (stored(version=2), "Upgrade"),
         (stored(), "damaged"),
@@ -155,7 +155,14 @@ def stored(*rows, version=1):
         (stored(["Trace", {"name": [0]}]), "damaged"),
         (stored(["Trace", {"name": "t", "start": "soon"}]), "damaged"),
         (stored(["Trace", {"name": "t", "children": "abc"}]), "damaged"),
-        (stored(["float", "nan"], ["Trace", {"name": "t", "end": [0], "retries": 1}]), "damaged"),
+        (stored(["Trace", {"name": "t", "retries": 1}]), "damaged"),
+        (
+            stored(
+                ["Request", {"builtin": "chat", "model": "m", "input": 1}],
+                ["Trace", {"name": "t", "request": [0]}],
+            ),
+            "damaged",
+        ),
     ],
 )
 def test_a_bad_file_is_refused_with_the_reason(tmp_path, text, why):

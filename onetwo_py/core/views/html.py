@@ -130,7 +130,7 @@ def request_html(request: Request) -> str:
         blocks = [_box("prompt", "".join(map(_part, m.parts))) for m in request.messages]
     blocks += [_box(label, _text(value), "setting") for label, value in text.settings_of(request)]
     if request.body is not None:
-        body = json.dumps(request.body, indent=2, ensure_ascii=False, default=text.safe_repr)
+        body = text.write_json(request.body, indent=2)
         blocks.append(f"<details><summary>Wire body</summary>{_text(body)}</details>")
     title = f"<b>{escape(request.builtin)}</b> → {escape(request.model)}"
     return f'<div class="ot-card"><div class="ot-title">{title}</div>{"".join(blocks)}</div>'

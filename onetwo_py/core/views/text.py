@@ -80,16 +80,20 @@ def is_chat(request: Request) -> bool:
 def settings_of(request: Request) -> Iterator[tuple[str, str]]:
     """A label and a text for all that a model is told besides the prompt."""
     for tool in request.tools:
-        yield f"tool {tool.name}", f"{tool.description}\n{_json(tool.parameters)}".lstrip()
+        yield f"tool {tool.name}", f"{tool.description}\n{write_json(tool.parameters)}".lstrip()
     if request.schema is not None:
-        yield "schema", _json(request.schema)
+        yield "schema", write_json(request.schema)
     rest = sorted(request.options.keys() - {"tools", "schema"})
     if rest:
         yield "options", ", ".join(f"{name}={safe_repr(request.options[name])}" for name in rest)
 
 
-def _json(data: Any) -> str:
-    return json.dumps(data, ensure_ascii=False, default=safe_repr)
+def write_json(data: Any, indent: int | None = None) -> str:
+    """`data` as JSON, or as near as it comes."""
+    try:
+        return json.dumps(data, indent=indent, ensure_ascii=False, default=safe_repr)
+    except (TypeError, ValueError, RecursionError):  # Such as a key that is no string.
+        return json.dumps(safe_repr(data), ensure_ascii=False)
 
 
 def write_request(request: Request, *, exact: bool = False) -> str:
