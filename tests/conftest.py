@@ -1,20 +1,10 @@
-"""Every test starts with nothing registered, no key and no chosen model."""
+"""Every test starts with no key and no chosen model. The package's own plug-in isolates it."""
 
 import os
 
-import pytest
-
-from onetwo_py.core import registry
-
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 for name in list(os.environ):
-    if name.startswith(("OPENAI_", "GOOGLE_", "GEMINI_", "ONETWO_MODEL")):
+    if name.startswith(("OPENAI_", "GOOGLE_", "GEMINI_", "ONETWO_MODEL", "ONETWO_LLM_RECORD")):
         del os.environ[name]
 
 pytest_plugins = ["pytester"]
-
-
-@pytest.fixture(autouse=True)
-def _own_configuration():
-    with registry.isolated():
-        yield
