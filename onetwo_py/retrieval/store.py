@@ -70,7 +70,10 @@ class Store:
         """Changes whenever this or another process has changed the documents."""
         with self._explained():
             self._db = sqlite3.connect(
-                path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                path or ":memory:",
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
             )
             self.close = weakref.finalize(self, self._db.close)
             self.run = self._db.execute
