@@ -3,10 +3,12 @@
 const view = (() => {
   const { kind, items, pairs, fields, text, write } = table;
   const SHOWN_CHARACTERS = 20000;
-  const SHOWN_MESSAGES = 30;
+  const SHOWN_MESSAGES = 8;
   const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
   const SPACE_MARKS = { " ": "·", "\n": "↵", "\t": "⇥", "\r": "␍" };
+  const unfolded = new Set(); // What a reader opens stays open from span to span.
   let query = "";
+  let holds = null;
 
   /** An element from "tag.class.class" and its children, of which those that are falsy are none. */
   function h(spec, ...children) {
@@ -52,16 +54,20 @@ const view = (() => {
     return h(
       ".text",
       marked(printable(body.slice(0, SHOWN_CHARACTERS))),
-      rest && (sought ? drawRest() : more(`Show ${count(rest.length, "more character")}`, drawRest)),
+      rest &&
+        (sought ? drawRest() : more(`Show ${count(rest.length, "more character")}`, drawRest)),
       end && Object.assign(h("span.space", end), { title: "Whitespace at the end" }),
     );
   }
 
-  const box = (style, label, ...inner) => h(`.message.${style}`, label && h(".label", label), inner);
+  const box = (style, label, ...inner) =>
+    h(`.message.${style}`, label && h(".label", label), inner);
 
   function folded(label, make) {
     const details = h("details", h("summary", label));
     details.addEventListener("toggle", () => details.append(h("", make())), { once: true });
+    details.ontoggle = () => (details.open ? unfolded.add(label) : unfolded.delete(label));
+    details.open = unfolded.has(label);
     return details;
   }
 
@@ -74,10 +80,13 @@ const view = (() => {
   }
 
   function messages(cells) {
-    const hidden = query ? 0 : cells.length - SHOWN_MESSAGES;
-    if (hidden <= 0) return cells.map(value);
-    const earlier = () => cells.slice(0, hidden).map(value);
-    return [more(`Show ${count(hidden, "earlier message")}`, earlier), cells.slice(hidden).map(value)];
+    if (cells.length <= 2 * SHOWN_MESSAGES) return cells.map(value);
+    const skip = (run) =>
+      run.length && more(`Show ${count(run.length, "message")}`, () => run.map(value));
+    const earlier = cells.slice(0, -SHOWN_MESSAGES);
+    const one = Math.max(holds ? earlier.findIndex(holds) : 0, 0); // The first, or the first match.
+    const latest = cells.slice(-SHOWN_MESSAGES).map(value);
+    return [skip(earlier.slice(0, one)), value(earlier[one]), skip(earlier.slice(one + 1)), latest];
   }
 
   /** Content as itself, and any other value as data. */
@@ -99,8 +108,12 @@ const view = (() => {
         return box(f.is_error ? "error" : "call", label, value(f.content));
       }
       case "ToolSpec":
-        return box("setting", `tool ${text(f.name)}`, value(f.description),
-          folded("Parameters", () => value(f.parameters)));
+        return box(
+          "setting",
+          `tool ${text(f.name)}`,
+          value(f.description),
+          folded("Parameters", () => value(f.parameters)),
+        );
       case "Message": {
         const parts = kind(f.content) === "str" ? [f.content] : items(f.content);
         const source = f.source && h("span.source", marked(text(f.source)));
@@ -138,17 +151,21 @@ const view = (() => {
         return gist(f.content);
       case "ToolCall":
         return `${text(f.name)}(${gist(f.arguments)})`;
-      case "list":
-        if (kind(items(cell).at(-1)) === "Message") return gist(items(cell).at(-1));
+      case "list": {
+        const all = items(cell);
+        if (all.some((item) => kind(item) === "Message")) return gist(all.at(-1));
+      }
     }
     return write(cell ?? null, { flat: true, room: 200 });
   }
 
   function summary(span) {
-    const clip = (string) => (string.length > 60 ? `${string.slice(0, 59)}…` : string);
-    const given = pairs(span.inputs).slice(0, 1).map(([, cell]) => clip(gist(cell)));
+    const piece = (string) => h("span.gist", marked(printable(string)));
+    const given = pairs(span.inputs)
+      .slice(0, 1)
+      .map(([, cell]) => piece(gist(cell)));
     const outcome = span.error ? text(span.error).slice(0, 200) : gist(span.output);
-    return marked(printable([...given, outcome].join("  →  ")));
+    return [given, h("span.muted", "→"), piece(outcome)];
   }
 
   function tags(span) {
@@ -156,7 +173,8 @@ const view = (() => {
     const retries = items(span.retries).length;
     return [
       span.call_id !== undefined && h("span.tag.call", "tool"),
-      span.error && h(`span.tag.${span.failed ? "error" : "plain"}`, span.failed ? "error" : "cancelled"),
+      span.error &&
+        h(`span.tag.${span.failed ? "error" : "plain"}`, span.failed ? "error" : "cancelled"),
       retries && h("span.tag.retry", `retried ${retries}×`),
       ["length", "context"].includes(reply.finish_reason) && h("span.tag.retry", "cut short"),
       reply.cached && h("span.tag.replayed", "replayed"),
@@ -168,15 +186,23 @@ const view = (() => {
     const option = (name) => options.find(([key]) => key === name)?.[1];
     const rest = options.filter(([key]) => key !== "tools" && key !== "schema");
     const isChat = request.builtin === "chat";
+    const sources = new Set(isChat ? items(request.input).map((m) => text(fields(m).source)) : []);
+    const label = ["prompt", [...sources].map((name) => name && h("span.source", marked(name)))];
     return [
       request.formatted === undefined && isChat
         ? value(request.input)
-        : box("prompt", "prompt", value(request.formatted ?? request.input)),
+        : box("prompt", label, value(request.formatted ?? request.input)),
       request.formatted !== undefined && isChat && folded("Messages", () => value(request.input)),
       items(option("tools")).map(value),
       option("schema") && box("setting", "schema", value(option("schema"))),
-      rest.length && box("setting", "options",
-        block(rest.map(([key, cell]) => `${text(key)}=${write(cell, { flat: true })}`).join(", "))),
+      rest.length &&
+        box(
+          "setting",
+          "options",
+          block(
+            rest.map(([key, cell]) => `${text(key)}=${write(cell, { flat: true })}`).join(", "),
+          ),
+        ),
       request.body && folded("Wire body", () => value(request.body)),
     ];
   }
@@ -194,17 +220,32 @@ const view = (() => {
     ];
     return h(
       "",
-      h(".title", h("b", text(span.name)),
+      h(
+        ".title",
+        h("b", text(span.name)),
         request && h("span.tag.sent", text(request.model)),
         tags(span),
-        h("span.muted", duration(span.end - span.start),
-          input + output && ` · ${count(input, "token")} in, ${output.toLocaleString("en")} out`)),
-      h(".sides",
-        h("section", h("h2", request ? "Request" : "Inputs"),
-          request ? [asked(request), folded("Arguments", inputs)] : inputs()),
-        h("section", h("h2", request ? "Reply" : "Output"), outcome)),
+        h(
+          "span.muted",
+          duration(span.end - span.start),
+          input + output && ` · ${count(input, "token")} in, ${output.toLocaleString("en")} out`,
+        ),
+      ),
+      h(
+        ".sides",
+        h(
+          "section",
+          h("h2", request ? "Request" : "Inputs"),
+          request ? [asked(request), folded("Arguments", inputs)] : inputs(),
+        ),
+        h("section", h("h2", request ? "Reply" : "Output"), outcome),
+      ),
     );
   }
 
-  return { h, count, duration, marked, summary, tags, detail, highlight: (q) => (query = q) };
+  function highlight(text, test) {
+    [query, holds] = [text, test];
+  }
+
+  return { h, count, duration, marked, summary, tags, detail, highlight };
 })();

@@ -133,6 +133,7 @@ def request_html(request: Request) -> str:
         body = text.write_json(request.body, indent=2)
         blocks.append(f"<details><summary>Wire body</summary>{_text(body)}</details>")
     title = f"<b>{escape(request.builtin)}</b> → {escape(request.model)}"
+    title += escape(text.origin_of(request))
     return f'<div class="ot-card"><div class="ot-title">{title}</div>{"".join(blocks)}</div>'
 
 

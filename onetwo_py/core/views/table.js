@@ -74,7 +74,11 @@ const table = (() => {
   function search(query) {
     const first = new Float64Array(rows.length); // The position of each row's first hit.
     const holds = (cell) =>
-      Array.isArray(cell) ? first[cell[0]] < Infinity : String(cell ?? "").toLowerCase().includes(query);
+      Array.isArray(cell)
+        ? first[cell[0]] < Infinity
+        : String(cell ?? "")
+            .toLowerCase()
+            .includes(query);
     const position = (cells, from = 0) => {
       const index = cells.findIndex(holds);
       return index < 0 ? Infinity : from + index;

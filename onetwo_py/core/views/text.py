@@ -9,7 +9,16 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from onetwo_py.core.content import Chunk, Message, Part, Reply, Thinking, ToolCall, ToolResult
+from onetwo_py.core.content import (
+    Chunk,
+    Message,
+    Part,
+    Reply,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+)
 
 if TYPE_CHECKING:
     from onetwo_py.core.request import Request
@@ -77,6 +86,12 @@ def is_chat(request: Request) -> bool:
     return request.formatted is None and request.builtin == "chat"
 
 
+def origin_of(request: Request) -> str:
+    """The templates behind a formatted prompt, whose messages cannot each show their own."""
+    sources = () if is_chat(request) else dict.fromkeys(m.source for m in request.messages)
+    return "".join(f", from {source}" for source in sources if source)
+
+
 def settings_of(request: Request) -> Iterator[tuple[str, str]]:
     """A label and a text for all that a model is told besides the prompt."""
     for tool in request.tools:
@@ -106,11 +121,14 @@ def write_request(request: Request, *, exact: bool = False) -> str:
     else:
         prompt = _shown(request.prompt)
     settings = [printable(f"── {label}: {text}") for label, text in settings_of(request)]
+    origin = "" if exact else origin_of(request)
     if exact:
         parts = [p for m in request.messages if type(m.content) is tuple for p in m.content]
         media = [p.content for p in parts if type(p) is Chunk and type(p.content) is bytes]
         settings += [f"── media: checksum {zlib.crc32(data):08x}" for data in media]
-    return "\n".join([printable(f"── {request.builtin} → {request.model}"), prompt, *settings])
+    return "\n".join(
+        [printable(f"── {request.builtin} → {request.model}{origin}"), prompt, *settings]
+    )
 
 
 def write_outcome(span: Trace) -> str:
@@ -134,12 +152,16 @@ class _Brief(reprlib.Repr):
         return repr(text if len(text) <= _BRIEF else text[: _BRIEF - 1] + "…")
 
     def repr_list(self, items: list[Any], level: int) -> str:
-        if len(items) > 1 and type(items[-1]) is Message:  # In a history, the last turn is news.
+        if len(items) > 2 and type(items[0]) is Message:  # In a history, the last turn is news.
             return f"[{len(items) - 1} earlier, {self.repr1(items[-1], level)}]"
         return super().repr_list(items, level)
 
     def repr_Message(self, message: Message, level: int) -> str:
-        return f"{message.role}: {self._parts(message, level)}"
+        origin = f" from {message.source}" if message.source else ""
+        return f"{message.role}{origin}: {self._parts(message, level)}"
+
+    def repr_ToolSpec(self, tool: ToolSpec, level: int) -> str:
+        return tool.name
 
     def repr_Reply(self, reply: Reply, level: int) -> str:
         return self._parts(reply.message, level)

@@ -9,7 +9,7 @@
   /** The spans in the order of the tree, each with the usage of all that is inside it. */
   function readSpans(root) {
     const spans = [];
-    for (const stack = [[root, null]]; stack.length; ) {
+    for (const stack = [[root, null]]; stack.length;) {
       const [cell, parent] = stack.pop();
       const span = { start: 0, end: 0, ...fields(cell), parent, open: true };
       const used = fields(fields(span.reply).usage);
@@ -43,7 +43,8 @@
       h("h1", text(name)),
       stat("Took", duration(end - start)),
       stat("Spent", amount(usage.requests - usage.replayedRequests, tokens - usage.replayedTokens)),
-      usage.replayedRequests && stat("Replayed", amount(usage.replayedRequests, usage.replayedTokens)),
+      usage.replayedRequests &&
+        stat("Replayed", amount(usage.replayedRequests, usage.replayedTokens)),
     );
   }
 
@@ -57,35 +58,56 @@
     const spans = readSpans([Number(host.dataset.root)]);
     const origin = spans[0].start;
     const length = spans.reduce((most, span) => Math.max(most, span.end - origin), 1e-6);
-    const search = Object.assign(h("input"), { type: "search", placeholder: "Search prompts and replies" });
+    const search = Object.assign(h("input"), {
+      type: "search",
+      placeholder: "Search prompts and replies",
+    });
     const status = h("output");
     const rows = h(".rows");
     const ticks = [0, 0.5, 1].map((share) => h("span", duration(length * share)));
-    const tree = Object.assign(h(".tree", h(".axis", h("", ticks)), rows), { role: "tree", tabIndex: 0 });
+    const tree = Object.assign(h(".tree", h(".axis", h("", ticks)), rows), {
+      role: "tree",
+      tabIndex: 0,
+    });
     const detail = h(".detail");
     const filters = new Set();
     let shown = [];
     let query = "";
-    let selected = spans.findLast((s) => s.failed && spans[0].failed && s.error + "" === spans[0].error + "");
-    selected ??= spans.find((span) => span.request) ?? spans[0];
+    let holds = null;
+    const raised = (span) => span.failed && text(span.error) === text(spans[0].error);
+    let selected = spans.findLast(raised) ?? spans.find((span) => span.request) ?? spans[0];
 
     function drawRow(span, index) {
       const bar = h(`.bar.${tint(span)}`);
       bar.style.left = `${((span.start - origin) / length) * 100}%`;
       bar.style.width = `${((span.end - span.start) / length) * 100}%`;
-      const what = h(".what", h("span.fold"), h("span.name", view.marked(text(span.name))),
-        view.tags(span), h("span.gist", view.summary(span)));
+      const what = h(
+        ".what",
+        h("span.fold"),
+        h("span.name", view.marked(text(span.name))),
+        view.tags(span),
+        view.summary(span),
+      );
       what.style.paddingLeft = `${Math.min(span.depth, MAX_INDENT) * 16}px`;
-      const row = h(span.hit ? ".row" : ".row.context", what,
-        h(".time", duration(span.end - span.start)), h(".lane", bar));
+      const row = h(
+        span.hit ? ".row" : ".row.context",
+        what,
+        h(".time", duration(span.end - span.start)),
+        h(".lane", bar),
+      );
       row.style.top = `${index * ROW_HEIGHT}px`;
-      row.onclick = (event) => (event.target.matches(".ot-fold") ? fold(span, !span.open) : select(span));
+      row.onclick = (event) =>
+        event.target.matches(".ot-fold") ? fold(span, !span.open) : select(span);
       if (span.children.length) row.ariaExpanded = span.open;
-      return Object.assign(row, { role: "treeitem", ariaLevel: span.depth + 1, ariaSelected: span === selected });
+      return Object.assign(row, {
+        role: "treeitem",
+        ariaLevel: span.depth + 1,
+        ariaSelected: span === selected,
+      });
     }
 
     function draw() {
-      view.highlight(query);
+      view.highlight(query, holds);
       const first = Math.max(Math.floor(tree.scrollTop / ROW_HEIGHT) - 10, 0);
       const inView = shown.slice(first, first + Math.ceil(host.clientHeight / ROW_HEIGHT) + 20);
       rows.replaceChildren(...inView.map((span, i) => drawRow(span, first + i)));
@@ -114,7 +136,10 @@
       if (!span) return;
       selected = span;
       const top = shown.indexOf(span) * ROW_HEIGHT;
-      tree.scrollTop = Math.min(Math.max(tree.scrollTop, top + 2 * ROW_HEIGHT - tree.clientHeight), top);
+      tree.scrollTop = Math.min(
+        Math.max(tree.scrollTop, top + 2 * ROW_HEIGHT - tree.clientHeight),
+        top,
+      );
       draw();
       detail.replaceChildren(view.detail(span));
       detail.scrollTop = 0;
@@ -124,10 +149,11 @@
     /** Shows the spans that match, under those that hold them. */
     function filter() {
       query = search.value.trim().toLowerCase();
-      const holds = query && table.search(query);
+      holds = query && table.search(query);
       for (const span of spans) {
         const { name, inputs, output, error, request, reply, retries } = span;
-        span.needed = span.hit = [...filters].every((test) => test(span)) &&
+        span.needed = span.hit =
+          [...filters].every((test) => test(span)) &&
           (!holds || [name, inputs, output, error, request, reply, retries].some(holds));
       }
       for (const span of spans.slice(1).reverse()) {
@@ -135,7 +161,8 @@
       }
       const hits = spans.filter((span) => span.hit);
       const total = count(spans.length, "span");
-      status.value = query || filters.size ? `${hits.length.toLocaleString("en")} of ${total}` : total;
+      status.value =
+        query || filters.size ? `${hits.length.toLocaleString("en")} of ${total}` : total;
       layOut();
       select(selected.hit ? selected : (hits.find((span) => span.request) ?? hits[0]));
     }
@@ -144,11 +171,14 @@
 
     function toggle(label, test) {
       const matching = spans.filter(test).length;
-      return matching && button(`${label} ${matching.toLocaleString("en")}`, ({ target }) => {
-        if (!filters.delete(test)) filters.add(test);
-        target.ariaPressed = filters.has(test);
-        filter();
-      });
+      return (
+        matching &&
+        button(`${label} ${matching.toLocaleString("en")}`, ({ target }) => {
+          if (!filters.delete(test)) filters.add(test);
+          target.ariaPressed = filters.has(test);
+          filter();
+        })
+      );
     }
 
     search.oninput = filter;
@@ -163,7 +193,10 @@
         ArrowDown: () => select(shown[shown.indexOf(selected) + 1]),
         ArrowUp: () => select(shown[shown.indexOf(selected) - 1]),
         ArrowRight: () => fold(selected, true),
-        ArrowLeft: () => (selected.open && selected.children.length ? fold(selected, false) : select(selected.parent)),
+        ArrowLeft: () =>
+          selected.open && selected.children.length
+            ? fold(selected, false)
+            : select(selected.parent),
         Home: () => select(shown[0]),
         End: () => select(shown.at(-1)),
       }[event.key];
@@ -172,12 +205,16 @@
     };
     host.append(
       heading(spans),
-      h(".tools", search, status,
+      h(
+        ".tools",
+        search,
+        status,
         toggle("Requests", (span) => span.request),
         toggle("Errors", (span) => span.failed),
         toggle("Retried", (span) => items(span.retries).length),
         button("Collapse", () => foldAll(false)),
-        button("Expand", () => foldAll(true))),
+        button("Expand", () => foldAll(true)),
+      ),
       h(".panes", tree, detail),
     );
     filter();
@@ -189,10 +226,13 @@
       if (isIntersecting && !target.firstChild) mount(target);
     }
   });
-  customElements.define("onetwo-trace", class extends HTMLElement {
-    connectedCallback() {
-      if (this.parentNode === document.body && !this.firstChild) mount(this);
-      else inView.observe(this);
-    }
-  });
+  customElements.define(
+    "onetwo-trace",
+    class extends HTMLElement {
+      connectedCallback() {
+        if (this.parentNode === document.body && !this.firstChild) mount(this);
+        else inView.observe(this);
+      }
+    },
+  );
 })();

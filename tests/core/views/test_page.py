@@ -179,3 +179,15 @@ def test_a_page_of_many_traces_draws_each_when_it_is_opened(show):
     page.get_by_text("b", exact=True).click()
     expect(page.locator(".ot-prompt .ot-text")).to_have_text(["b"])
     assert page.title() == "Report!"
+
+
+def test_a_long_history_shows_its_ends_and_any_match(show):
+    messages = [ot.Message("user", f"Turn {n}.") for n in range(100)]
+    page = show(ot.Trace("chat", request=ot.Request("chat", "fake", messages), reply=ot.Reply()))
+    turns = page.locator(".ot-user .ot-text")
+    expect(turns).to_have_text([f"Turn {n}." for n in (0, *range(92, 100))])
+    page.get_by_role("searchbox").fill("turn 40.")
+    expect(turns.first).to_have_text("Turn 40.")
+    for hidden in (40, 51):
+        page.get_by_role("button", name=f"Show {hidden} messages").click()
+    expect(turns).to_have_text([message.text for message in messages])

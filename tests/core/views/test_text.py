@@ -69,3 +69,10 @@ def test_a_trace_prints_as_a_tree_with_spent_and_replayed_apart(tmp_path):
         r"   └─ chat(messages='Hi') → 'Two\nlines'  [t, fake, 3+4 tokens, replayed]",
         "1 request, 7 tokens spent; 1 request, 7 tokens replayed",
     ]
+
+
+def test_a_formatted_prompt_still_names_its_templates():
+    messages = [ot.Message("system", "Be brief.", source="guide@1a2b"), ot.Message("user", "Hi")]
+    request = ot.Request("chat", "local", messages, formatted="<s>Be brief.</s><s>Hi</s>")
+    assert str(request) == "── chat → local, from guide@1a2b\n<s>Be brief.</s><s>Hi</s>"
+    assert "guide@1a2b" in request._repr_html_()
