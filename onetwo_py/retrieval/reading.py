@@ -18,6 +18,16 @@ _CODE = """.py .pyi .pyx .js .jsx .mjs .ts .tsx .vue .svelte .c .h .cc .cpp .cxx
 .kt .scala .go .rs .rb .php .swift .m .r .jl .lua .pl .sh .bash .zsh .ps1 .sql .hs .ml .ex .exs .erl
 .clj .dart .zig .f90 .proto .graphql"""
 _KINDS = frozenset(f"{_PROSE} {_CODE}".split())
+_HASH_IS_COMMENT = (
+    *_CODE.split(),
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    "makefile",
+    "dockerfile",
+)
 _NAMES = re.compile(r"readme|licen[cs]e|copying|change(log|s)|news|install|makefile|dockerfile")
 _JUNK = re.compile(r"[.~].*|node_modules|__pycache__|__macosx|site-packages|.*\.(egg-info|min\.js)")
 _SECRET_NAME = re.compile(
@@ -95,8 +105,7 @@ def holds_key(text: str) -> bool:
 
 def has_headings(name: str) -> bool:
     """Whether a line that starts with `#` is a heading in a file of this name."""
-    suffix = Path(name).suffix.lower()
-    return suffix not in {*_CODE.split(), ".yaml", ".yml", ".toml", ".ini", ".cfg"}
+    return not name.lower().endswith(_HASH_IS_COMMENT)
 
 
 def is_pdf(path: Path) -> bool:

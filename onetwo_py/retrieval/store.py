@@ -148,7 +148,7 @@ class Store:
         chunks, words, fields = [], [], []
         number = self.one("SELECT seq FROM sqlite_sequence WHERE name = 'chunks'") or 0
         for document, is_file, mark, passages in entries:
-            row = document.id, document.source, json.dumps(document.metadata), is_file, mark
+            row = document.id, document.source, _json(document.metadata), is_file, mark
             key = self.run("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
             fields += [
                 (key, name, _comparable(item))
@@ -157,8 +157,8 @@ class Store:
             ]
             for passage in passages:
                 number += 1
-                found = words_of(passage.searched)
-                chunks.append((number, key, digest(passage.searched), len(found), *passage))
+                found = words_of(searched := passage.searched)
+                chunks.append((number, key, digest(searched), len(found), *passage))
                 words.append((number, " ".join(found)))
         self._db.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?)", fields)
         self._db.executemany("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", chunks)
@@ -239,6 +239,10 @@ class Store:
             {} if metadata == "{}" else json.loads(metadata),
         )
         return Hit(text, score, source, lines, page, heading, name, fields)
+
+
+def _json(metadata: Mapping[str, Any]) -> str:
+    return json.dumps(metadata) if metadata else "{}"
 
 
 def _each(value: Any) -> Iterable[Any]:
