@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from onetwo_py.agents.bots import Bot, Setup
 from onetwo_py.agents.graph import END, Edges, Graph, GraphError, rewired
+from onetwo_py.agents.settings import Settings
 from onetwo_py.agents.state import TurnState
 from onetwo_py.agents.tools import DECIDE, ToolRegistry, Tools
+from onetwo_py.core.executing import Executable
 from onetwo_py.core.mapping import Failure
 from onetwo_py.core.messages import MessagesLike
 
@@ -74,6 +76,12 @@ class AgentBot(Bot):
         self.graph: Graph[TurnState] = Graph(
             {**own, **(nodes or {})}, rewired(wiring, edges or {}), max_steps=max_steps
         )
+
+    if TYPE_CHECKING:  # A terminal tool may give anything.
+
+        def __call__(  # type: ignore[override]
+            self, message: MessagesLike, response_format: Any = None, **settings: Unpack[Settings]
+        ) -> Executable[Any]: ...
 
     async def _steps(self, state: TurnState) -> None:
         for tool in state.tools:

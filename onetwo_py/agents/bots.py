@@ -47,7 +47,7 @@ class Bot:
         backend = setup.pop("backend", None)
         self.backend = backends.backend(backend) if isinstance(backend, str) else backend
         self.renderer, self.memory = setup.pop("renderer", None), setup.pop("memory", None)
-        self._settings = checked({**setup, "tools": tools})
+        self._settings = checked({**setup, "tools": tools}, Setup.__annotations__)
         self._system = read_system(system_prompt, self.renderer)
 
     @property
@@ -62,18 +62,30 @@ class Bot:
 
     @overload
     def __call__(
-        self, message: MessagesLike, *, response_format: None = None, **settings: Unpack[Settings]
+        self,
+        message: MessagesLike = (),
+        *,
+        response_format: None = None,
+        **settings: Unpack[Settings],
     ) -> Executable[str]: ...
     @overload
     def __call__(
-        self, message: MessagesLike, *, response_format: TypeForm[T], **settings: Unpack[Settings]
+        self,
+        message: MessagesLike = (),
+        *,
+        response_format: TypeForm[T],
+        **settings: Unpack[Settings],
     ) -> Executable[T]: ...
-    def __call__(self, message: MessagesLike, **settings: Any) -> Executable[Any]:
+    def __call__(self, message: MessagesLike = (), **settings: Any) -> Executable[Any]:
         """The answer to `message`. It takes the settings of `converse`, for this call alone."""
         return Executable(_value_of, self.turn(message, **settings))
 
     def turn(
-        self, message: MessagesLike, *, response_format: Any = None, **settings: Unpack[Settings]
+        self,
+        message: MessagesLike = (),
+        *,
+        response_format: Any = None,
+        **settings: Unpack[Settings],
     ) -> Executable[Turn[Any]]:
         """The same call, giving the whole `Turn`."""
         typed = {} if response_format is None else {"response_format": response_format}

@@ -101,14 +101,15 @@ def write(value: Any) -> tuple[str, list[Chunk]]:
     if isinstance(value, Chunk | ChunkList):
         return str(value), [chunk for chunk in ChunkList(value) if not chunk.is_text]
     if isinstance(value, list | tuple) and any(isinstance(item, Chunk) for item in value):
-        return write(ChunkList(value))
+        texts, media = zip(*map(write, value), strict=True)
+        return "\n".join(texts), [chunk for chunks in media for chunk in chunks]
     if isinstance(value, Reply | Message):
         return value.text, []
     if hasattr(value, "to_csv"):
         return _plain(value), []
     try:
         return json.dumps(value, ensure_ascii=False, default=_plain), []
-    except (TypeError, ValueError):  # It has keys that JSON lacks, or holds itself.
+    except (TypeError, ValueError, RecursionError):  # It has keys that JSON lacks, or holds itself.
         return repr(value), []
 
 

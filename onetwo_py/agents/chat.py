@@ -6,7 +6,7 @@ import copy
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack
 from weakref import WeakKeyDictionary
 
 from onetwo_py.agents.bots import Bot, Setup
@@ -23,11 +23,6 @@ from onetwo_py.core.executing import Executable
 from onetwo_py.core.gate import UNTIL_ONE_LEAVES, Gate
 from onetwo_py.core.messages import MessagesLike
 from onetwo_py.core.metering import Meter, meters
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
-
-T = TypeVar("T")
 
 _KIND, _VERSION = "chat", 1
 
@@ -75,6 +70,8 @@ _in_previews: WeakKeyDictionary[Preview, dict[Chat, _Record]] = WeakKeyDictionar
 class Chat(Bot):
     """A conversation. Each call is a turn, with its tool calls, and is added to `history`.
 
+    With no message, a call answers the history as it stands.
+
     >>> chat = Chat("You are a travel agent.", tools=[weather])
     >>> ot.run(chat("Do I need a coat in Oslo?"))
     """
@@ -109,27 +106,6 @@ class Chat(Bot):
         if (preview := previewing.get()) is None:
             return self._kept
         return _in_previews.setdefault(preview, {}).setdefault(self, self._kept.copy())
-
-    @overload
-    def __call__(
-        self,
-        message: MessagesLike = (),
-        *,
-        response_format: None = None,
-        **settings: Unpack[Settings],
-    ) -> Executable[str]: ...
-    @overload
-    def __call__(
-        self,
-        message: MessagesLike = (),
-        *,
-        response_format: TypeForm[T],
-        **settings: Unpack[Settings],
-    ) -> Executable[T]: ...
-    def __call__(self, message: MessagesLike = (), **settings: Any) -> Executable[Any]:
-        """The answer to `message`, or with none, to the history as it stands."""
-        answer: Executable[Any] = super().__call__(message, **settings)
-        return answer
 
     def append(self, message: MessagesLike | ToolResult) -> None:
         """Adds to the history without a request."""
@@ -187,11 +163,14 @@ class Chat(Bot):
 
     def fork(self, upto: int | None = None, *, memory: Memory | None = None) -> Self:
         """A copy that goes its own way, from `history[:upto]`. A call never loses its results."""
-        if self.memory is not None and (memory is None or upto is not None):
+        if self.memory is not None and upto is not None:
             raise ValueError(
-                "This chat's past is in its memory, which a fork can neither share nor cut. "
-                "Give the fork its own, with fork(memory=...)."
+                "This chat's past is in its memory, which cannot be cut. Fork it whole."
             )
+        if self.memory is not None and memory is None:
+            if not hasattr(self.memory, "copy"):
+                raise ValueError("This memory has no copy(). Pass one, with fork(memory=...).")
+            memory = self.memory.copy()
         twin = copy.copy(self)
         twin.memory, twin._kept, twin._turns = memory, self._record.copy(), _OneAtATime()
         if upto is not None:

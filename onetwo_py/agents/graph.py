@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
@@ -101,13 +102,14 @@ class Graph(Generic[S]):
     @make_executable
     async def __call__(self, state: S) -> S:
         due, fork = [self.start], self.start
+        visit = functools.partial(self._visit, state=state)  # A cache knows a branch by its name.
         for _ in range(self.max_steps):
             if len(due) == 1:
                 fork, waiting = due[0], []
-                found = [await self._visit(fork, state)]
+                found = [await visit(fork)]
             else:
                 waiting = self._held_back(due, fork)
-                visits = [Executable(self._visit, n, state) for n in due if n not in waiting]
+                visits = [Executable(visit, n) for n in due if n not in waiting]
                 found = await parallel(*visits)
             following = dict.fromkeys([*waiting, *(name for names in found for name in names)])
             if not (due := [name for name in following if name != END]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from onetwo_py.agents.calls import ReadyCall
@@ -39,10 +39,13 @@ class Settings(LoopSettings, total=False):
 _KNOWN = frozenset({*Settings.__annotations__, "response_format"})
 
 
-def checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `given` with its tools registered, or an error before anything is sent."""
+def checked(given: Mapping[str, Any], others: Iterable[str] = ()) -> dict[str, Any]:
+    """A copy of `given` with its tools registered, or an error before anything is sent.
+
+    `others` are the names that the caller took for itself, to suggest for a misspelling.
+    """
     for name in given.keys() - _KNOWN:
-        raise OptionError(f"A turn has no setting {name!r}. {suggest(name, _KNOWN)}")
+        raise OptionError(f"There is no setting {name!r}. {suggest(name, _KNOWN.union(others))}")
     for name in ("max_llm_requests", "max_attempts"):
         if not isinstance(count := given.get(name, 1), int) or count < 1:
             raise ValueError(f"{name} is a whole number from 1 up, not {count!r}.")

@@ -39,6 +39,10 @@ class _Pending:
     error: Exception | None = None
     media: list[Chunk] = field(default_factory=list)
 
+    @property
+    def failed(self) -> bool:
+        return self.error is not None
+
 
 class TurnState:
     """What the steps of one turn share. The nodes of an `AgentBot` get one.
@@ -55,9 +59,8 @@ class TurnState:
         self._choices = [choice] if (choice := self.options.pop("tool_choice", None)) else []
         self.response_format = self.options.pop("response_format", None)
         self._max_attempts: int = self.options.pop("max_attempts", 3)
-        self.max_llm_requests: int = self.options.pop(
-            "max_llm_requests", max(10, self._max_attempts)
-        )
+        usual_limit = max(10, self._max_attempts)
+        self.max_llm_requests: int = self.options.pop("max_llm_requests", usual_limit)
         self._method = self.options.pop("method", None)
         self._approve = self.options.pop("approve", None)
         self._raises = self.options.pop("on_tool_error", "report") == "raise"
@@ -86,7 +89,7 @@ class TurnState:
         open_ = [p for p in self._pending if p.ready and not p.result]
         if others := [p for p in open_ if p.ready and not p.ready.tool.is_terminal]:
             return [p for p in others if not p.started]
-        return [] if any(p.error for p in self._pending) else open_[:1]
+        return [] if any(p.failed for p in self._pending) else open_[:1]
 
     async def decide(self) -> list[ReadyCall]:
         """Asks the model until it answers, or until there are `calls` to run, which it gives."""
@@ -112,7 +115,10 @@ class TurnState:
         self.stop_reason = None
         left = self.max_llm_requests - self.requests
         if left < 1:
-            raise self._out_of_requests()
+            raise StepLimitError(
+                f"The model had not finished after max_llm_requests={self.max_llm_requests}. "
+                "Raise the limit, or send this error's .history again to go on."
+            )
         is_last = left == 1 and self.requests > 0 and self.must_answer
         if is_last or self._choices[:1] == ["none"]:
             choice: Any = "none"
@@ -179,7 +185,7 @@ class TurnState:
             await self._run_one(batch[0])
         else:  # The call is the argument that tells the branches apart, for a cache.
             await parallel(*(Executable(lambda _, p=p: self._run_one(p), p.call) for p in batch))
-        return not any(pending.error for pending in batch)
+        return not any(pending.failed for pending in batch)
 
     async def run_all(self) -> None:
         """Gives every call of the latest reply its result."""
@@ -192,11 +198,13 @@ class TurnState:
         pending.started, tool = True, pending.ready.tool
         try:
             value = await calls.execute(pending.ready)
-            text, pending.media = calls.write(tool.show(value) if tool.show else value)
         except Exception as error:
             return self._fail(pending, error)
-        pending.value = value
-        self._settle(pending, text)
+        pending.value, text = value, "The call succeeded, but its value could not be shown."
+        try:
+            text, pending.media = calls.write(tool.show(value) if tool.show else value)
+        finally:  # Told that it had failed, the model might run it again.
+            self._settle(pending, text)
         if tool.is_terminal:
             self.finish(value, text)
 
@@ -226,8 +234,8 @@ class TurnState:
             raise error
 
     def _settle(self, pending: _Pending, text: str, error: Exception | None = None) -> None:
-        call = pending.call
-        pending.result, pending.error = ToolResult(call.id, text, call.name, bool(error)), error
+        call, pending.error = pending.call, error
+        pending.result = ToolResult(call.id, text, call.name, pending.failed)
         streaming.emit(streaming.ToolResultEvent(pending.result))
         if not all(p.result for p in self._pending):
             return
@@ -238,11 +246,6 @@ class TurnState:
         ]
         self.history[self._results_at : self._results_at] = messages
         for index, p in enumerate(done, len(self.tool_results)):
-            self.tool_results.append(Failure(index, p.call, p.error) if p.error else p.value)
-
-    def _out_of_requests(self) -> StepLimitError:
-        return StepLimitError(
-            f"The model had not finished after max_llm_requests={self.max_llm_requests}. "
-            "Raise the limit, or send this error's .history again to go on.",
-            self.history,
-        )
+            self.tool_results.append(
+                p.value if p.error is None else Failure(index, p.call, p.error)
+            )

@@ -17,6 +17,8 @@ from typing import Any
 from onetwo_py.core.metering import Meter
 from onetwo_py.core.request import Request
 
+_Outcome = tuple[Any, BaseException | None]
+
 _MAX_IDLE = 16
 _idle: list[SimpleQueue[_Job]] = []
 """The inboxes of the threads that wait for work."""
@@ -28,13 +30,14 @@ class _Job(Meter):
     def __init__(self, fn: Callable[[], Any]) -> None:
         super().__init__()
         self._fn, self._context = fn, copy_context()
-        self.outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.Future()
+        self.outcome: asyncio.Future[_Outcome] = asyncio.Future()
 
     async def reserve(self, request: Request) -> None:
         if self.outcome.cancelled():
             raise asyncio.CancelledError("The tool that makes this request was given up on.")
 
     def run(self) -> None:
+        outcome: _Outcome
         try:
             self._context.run(self.__enter__)
             outcome = self._context.run(self._fn), None
@@ -43,7 +46,7 @@ class _Job(Meter):
         with suppress(RuntimeError):  # The loop has closed since.
             self.outcome.get_loop().call_soon_threadsafe(self._deliver, outcome)
 
-    def _deliver(self, outcome: tuple[Any, BaseException | None]) -> None:
+    def _deliver(self, outcome: _Outcome) -> None:
         if not self.outcome.cancelled():
             self.outcome.set_result(outcome)
 

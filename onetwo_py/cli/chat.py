@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import runpy
 import sys
 from contextlib import suppress
@@ -79,6 +80,8 @@ class _Terminal:
                 import readline  # noqa: F401  # Importing it gives `input` editing and history.
             earlier = f", after {len(self.chat.history)} messages" * bool(self.chat.usage.requests)
             _note(f"Talking with {self.chat.backend!r}{earlier}. Type /help, or /exit to leave.")
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
         while (line := self._read("> ")) is not None and line.strip().lower() not in _EXITS:
             try:
                 self._handle(line)
@@ -90,10 +93,10 @@ class _Terminal:
     def _read(self, prompt: str) -> str | None:
         if not self.interactive:
             try:
-                line = sys.stdin.buffer.readline().decode("utf-8-sig")
+                line = sys.stdin.readline()
             except UnicodeDecodeError as error:
-                raise ValueError("A piped line is not UTF-8 text. Save it as UTF-8.") from error
-            return line.rstrip("\r\n") if line else None
+                raise ValueError("The piped input is not UTF-8 text. Save it as UTF-8.") from error
+            return line.removesuffix("\n") if line else None
         with suppress(EOFError):
             return input(prompt)
         _note("")

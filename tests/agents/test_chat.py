@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from onetwo_py import ot
-from onetwo_py.agents import Chat, ToolRegistry, tool
+from onetwo_py.agents import Chat, ChatMemory, ToolRegistry, tool
 from onetwo_py.backends import FakeBackend
 from onetwo_py.core import errors
 from onetwo_py.core.content import Chunk, Message, ToolCall, ToolResult, Usage
@@ -308,3 +308,19 @@ def test_a_sync_tool_leaves_the_loop_free():
     script(ToolCall("where"), "Done")
     turn = ot.run(Chat().turn("Go", tools=[tool(lambda: threading.get_ident(), name="where")]))
     assert type(turn.tool_results[0]) is int and turn.tool_results != [threading.get_ident()]
+
+
+def test_a_fork_gets_a_memory_of_its_own():
+    backend, chat = script("1", "2", "3"), Chat(memory=ChatMemory())
+    ot.run(chat("shared"))
+    ot.run(chat.fork()("aside"))
+    ot.run(chat("main"))
+    assert [texts(request.messages)[::2] for request in backend.requests[1:]] == [
+        ["shared", "aside"],
+        ["shared", "main"],
+    ]
+
+
+def test_a_misspelt_setting_is_named():
+    with pytest.raises(TypeError, match="Did you mean 'backend'"):
+        Chat(bakend="echo")

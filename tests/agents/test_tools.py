@@ -14,7 +14,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from onetwo_py import ot
-from onetwo_py.agents import ToolRegistry, converse, run_calls, tool
+from onetwo_py.agents import Chat, ToolRegistry, converse, run_calls, tool
 from onetwo_py.core.content import Chunk, ToolCall
 from tests.agents.helpers import OSLO, assert_sendable, roles, script, weather
 
@@ -155,6 +155,7 @@ def test_a_tool_survives_pickling():
         (Account("ada", "hunter2"), '{"user": "ada"}'),
         ([Unit.KELVIN, datetime.date(2020, 1, 2)], '["kelvin", "2020-01-02"]'),
         ({"b", "c", "a"}, '["a", "b", "c"]'),
+        ([{"page": 1}, Chunk(b"x", "image/png")], '{"page": 1}\n<image/png, 1 bytes>'),
         ({(1, 2): 3}, "{(1, 2): 3}"),
     ],
 )
@@ -198,3 +199,12 @@ def test_a_tool_cannot_change_its_call_in_the_history():
     script(ToolCall("drain", {"items": [1, 2]}), "Done")
     turn = ot.run(converse("Go", tools=[tool(lambda items: items.clear(), name="drain")]))
     assert turn.history[1].tool_calls[0].arguments == {"items": [1, 2]}
+
+
+def test_a_call_whose_value_cannot_be_shown_is_not_reported_as_failed():
+    script(OSLO)
+    chat = Chat(tools=[tool(weather, show=lambda value: value["typo"])])
+    with pytest.raises(KeyError):
+        ot.run(chat("Go"))
+    [told] = chat.history[-1].tool_results
+    assert not told.is_error and "succeeded" in told.content

@@ -52,7 +52,7 @@ def last_sent(server):
     return [message["content"] for message in server.bodies[-1]["messages"]]
 
 
-@pytest.mark.parametrize("typed", ["one\n\ntwo\n", "\ufeffone\r\n\r\ntwo", "one\ntwo\n/EXIT\nno\n"])
+@pytest.mark.parametrize("typed", ["one\n\ntwo\n", "\ufeffone\r\n\r\ntwo", "one\rtwo\r/EXIT\nno\n"])
 def test_each_line_is_a_turn(chat, server, typed):
     assert chat(typed, "-s", "Be brief.") == (0, "Echo: one\nEcho: two\n", "")
     assert last_sent(server) == ["Be brief.", "one", "Echo: one", "two"]
