@@ -92,7 +92,7 @@ class LLMNodeSelector:
             candidates = await self._candidates(nodes, question)
             labels = {f"exchange {n}": node for n, node in enumerate(candidates, 1)}
             with streaming.Redirect(None):
-                choice = await llm.select(_question(labels, question), [*labels, _NEW])
+                choice = await llm.select(_question(labels, len(nodes), question), [*labels, _NEW])
         except OneTwoError as error:  # The reply has been paid for, and must not be lost to this.
             warnings.warn(
                 f"The exchange continues the latest, as none was chosen: {error}", stacklevel=1
@@ -113,14 +113,14 @@ class LLMNodeSelector:
         return fit(wanted, self.max_messages, self.max_tokens)
 
     async def _candidates(self, nodes: Sequence[Node], question: str) -> list[Node]:
-        """The latest exchanges and the most relevant, half of each."""
+        """The most relevant exchanges, then the latest. A small model tends to take the first."""
         count, (query, latest, relevant) = self.max_candidates, self._recalled
-        if len(nodes) <= count:
-            return list(nodes)
+        if len(nodes) == 1 or count == 1:
+            return [nodes[-1]]
         if query != question or latest is not nodes[-1]:
             relevant = await self._relevant(nodes, question)
         ids = dict.fromkeys(n.id for n in [*relevant[: count // 2], *nodes[: -count - 1 : -1]])
-        return [nodes[number] for number in sorted(list(ids)[:count])]
+        return [nodes[number] for number in list(ids)[:count]]
 
     async def _relevant(self, nodes: Sequence[Node], query: str) -> list[Node]:
         from onetwo_py.retrieval import Document, Index
@@ -149,16 +149,17 @@ def _path(nodes: Sequence[Node], node: Node) -> Iterator[Node]:
         yield (node := nodes[node.parent])
 
 
-def _question(labels: dict[str, Node], question: str) -> str:
+def _question(labels: dict[str, Node], now: int, question: str) -> str:
     def quoted(text: str) -> str:
         return json.dumps(excerpt(text, _EXCERPT), ensure_ascii=False)
 
     listed = "\n".join(
-        f"{label}: the user said {quoted(node.question)}, and was told {quoted(node.reply)}"
+        f"{label}: the user said {quoted(node.question)}, and was told {quoted(node.reply)} "
+        + ("(just now)" if node.id == now - 1 else f"({now - node.id} turns ago)")
         for label, node in labels.items()
     )
     return (
-        f"Here are earlier exchanges of a conversation, oldest first.\n\n{listed}\n\n"
+        f"Here are earlier exchanges of a conversation.\n\n{listed}\n\n"
         f"The user now says {quoted(question)}\n\n"
         f"Which exchange does that follow on from, or is it {_NEW}? Of several on its topic, "
         "choose the latest. The message follows on from:\n"

@@ -47,7 +47,8 @@ def recalled(memory, query=""):
 def by_first_word(prompt, options):
     """Stands for a model that continues the latest exchange that opens with the same word."""
     topic = re.search(r'now says "(\w+)', prompt)[1]
-    return [options[-1], *re.findall(rf'(exchange \d+): the user said "{topic}', prompt)][-1]
+    found = re.findall(rf'(exchange \d+): the user said "{topic}.*\((\d*)', prompt)
+    return min(found, key=lambda pair: int(pair[1] or 1))[0] if found else options[-1]
 
 
 @pytest.fixture
@@ -156,7 +157,7 @@ def test_a_turn_embeds_nothing_twice(backend):
 
 
 def test_the_choice_is_made_by_a_chat_model_and_is_not_streamed():
-    FakeBackend(["1", "2", '{"value": "a new topic"}', "3", '{"value": "exchange 1"}']).register()
+    FakeBackend(["1", "2", '{"value": "a new topic"}', "3", '{"value": "exchange 2"}']).register()
     bot = SimpleBot(memory=(memory := ChatMemory(LLMNodeSelector(embed=False))))
     assert ["".join(ot.stream(bot(question))) for question in "abc"] == ["1", "2", "3"]
     assert [node.parent for node in memory.nodes] == [None, None, 0]
