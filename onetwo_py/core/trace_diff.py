@@ -55,7 +55,7 @@ class Diff(list[Change]):
     def _repr_html_(self) -> str:
         from onetwo_py.core.views.html import show_changes
 
-        return show_changes([change.lines() for change in self])
+        return show_changes(change.lines() for change in self)
 
 
 def difference(before: str, after: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
@@ -178,6 +178,8 @@ class Span:
         self.trace.end = time.time()
         if error is not None:
             self.trace.error = describe(error)
+        if (reply := self.trace.reply) and reply.value is not None:  # The caller gets this list.
+            self.trace.reply = replace(reply, value=snapshot(reply.value))
         current.reset(self._token)
         if self._exits:
             self._exits.close()

@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 from onetwo_py import ot
+from onetwo_py.builtins import llm
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -53,6 +54,13 @@ def test_a_later_change_does_not_rewrite_the_record(value, items_of):
     items_of(value).clear()
     assert list(items_of(span.inputs["given"])) == list(items_of(span.output)) == [1]
     assert type(span.output) is type(value)
+
+
+def test_sorting_the_scores_does_not_rewrite_the_reply():
+    llm.score_text.configure(lambda prompt, targets: [-1.0, -2.0])
+    scores, trace = ot.run(llm.score_text("a", ["b", "c"]), enable_tracing=True)
+    scores.sort()
+    assert trace.children[0].reply.value == [-1.0, -2.0]
 
 
 def test_counters_and_arrays_are_copied_as_they_are():

@@ -17,6 +17,7 @@ from onetwo_py.core.tracing import Trace
 from onetwo_py.core.views import text
 
 _MAX_NOTEBOOK_CHARACTERS = 20_000_000
+_MAX_CARD_CHARACTERS = 1_000_000
 
 
 @functools.cache
@@ -31,7 +32,8 @@ def escape(value: object) -> str:
 
 def styled(fragment: str) -> str:
     """`fragment` with the shared styles, which follow a notebook's own colours."""
-    return f'<style>{_asset("content.css")}</style><div class="onetwo">{fragment}</div>'
+    classes = "onetwo tex2jax_ignore mathjax_ignore"  # Or a notebook would typeset "$5 or $6".
+    return f'<style>{_asset("content.css")}</style><div class="{classes}">{fragment}</div>'
 
 
 def framed(document: str, height: int = 640) -> str:
@@ -97,17 +99,30 @@ def show_messages(messages: Iterable[Message]) -> str:
 
 def show_requests(requests: Iterable[Request]) -> str:
     """Requests for a notebook, each with all that the model is told."""
-    return styled("".join(map(request_html, requests)) or "No requests.")
+    return _cards(map(request_html, requests), "No requests.")
 
 
 def show_changes(changes: Iterable[Iterable[str]]) -> str:
     """The lines of each change between two traces, for a notebook."""
     styles = {"@": "ot-title ot-muted", "+": "ot-text ot-added", "-": "ot-text ot-removed"}
-    cards = [
+    cards = (
         "".join(f'<div class="{styles.get(x[0], "ot-text")}">{escape(x)}</div>' for x in lines)
         for lines in changes
-    ]
-    return styled("".join(f'<div class="ot-card">{card}</div>' for card in cards) or "No change.")
+    )
+    return _cards((f'<div class="ot-card">{card}</div>' for card in cards), "No change.")
+
+
+def _cards(cards: Iterable[str], if_none: str) -> str:
+    """As many cards as a notebook can draw without stalling."""
+    shown: list[str] = []
+    size = 0
+    for card in cards:
+        if size > _MAX_CARD_CHARACTERS:
+            shown.append(f"These are the first {len(shown):,}. Index or print the list for more.")
+            break
+        shown.append(card)
+        size += len(card)
+    return styled("".join(shown) or if_none)
 
 
 def message_html(message: Message) -> str:

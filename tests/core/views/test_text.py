@@ -76,3 +76,9 @@ def test_a_formatted_prompt_still_names_its_templates():
     request = ot.Request("chat", "local", messages, formatted="<s>Be brief.</s><s>Hi</s>")
     assert str(request) == "── chat → local, from guide@1a2b\n<s>Be brief.</s><s>Hi</s>"
     assert "guide@1a2b" in request._repr_html_()
+
+
+def test_a_notebook_is_told_when_it_gets_only_the_first_requests():
+    shown = preview(ot.parallel(*[llm.chat("x" * 300_000)] * 10))._repr_html_()
+    assert shown.count("x" * 300_000) == 4
+    assert "These are the first 4." in shown
