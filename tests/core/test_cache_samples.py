@@ -73,6 +73,14 @@ def test_rewriting_a_program_keeps_its_samples(launch, first):
     assert launch(lambda: WAYS[first](4)) == (samples, 0)
 
 
+def test_many_samples_of_one_request_follow_their_items(launch):
+    samples, _ = launch(lambda: ot.run(ot.map(ask, range(300))))
+    assert launch(lambda: ot.run(ot.map(ask, range(300)[::-1]))) == (samples[::-1], 0)
+    more, paid = launch(lambda: ot.run(ot.map(ask, range(-100, 300))))
+    assert (more[100:], paid) == (samples, 100)
+    assert launch(lambda: WAYS["repeat"](400))[1] == 0
+
+
 def test_start_index_asks_for_further_samples(launch):
     def numbered(n, start):
         return lambda: ot.run(ot.parallel(*ot.repeat(ask(), n, start)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sqlite3
 import weakref
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from onetwo_py.core.caching.store import SPARE, Store
 from onetwo_py.core.sampling import Branch, Fork, Step
 
-_POOLS_KEPT, _CANDIDATES, _COUNTS_IN_MEMORY = 256, 16, 50_000
+_POOLS_KEPT, _CANDIDATES, _COUNTS_IN_MEMORY = 256, 32, 50_000
 
 
 class Draw(NamedTuple):
@@ -51,6 +51,7 @@ class Draw(NamedTuple):
         yield "place", *(index for index, _ in self.trail)
         yield from (("arguments", digest) for _, digest in self.trail)
         yield "history", self.history
+        yield "repeats", self.repeats
         yield "any"
 
     def likeness(self, other: Draw) -> tuple[int, ...]:
@@ -85,7 +86,7 @@ class _Pool:
     def __init__(self, claims: list[tuple[int, str]], size: int) -> None:
         self.size = size
         self.owners: dict[int, list[Draw]] = defaultdict(list)
-        self.by_trait: dict[Hashable, dict[int, None]] = defaultdict(dict)
+        self.by_trait: dict[Hashable, OrderedDict[int, None]] = defaultdict(OrderedDict)
         for reply_id, label in claims:
             self.owners[reply_id].append(draw := Draw.parse(label))
             for trait in draw.traits():
@@ -95,6 +96,20 @@ class _Pool:
         for draw in self.owners.pop(reply_id, ()):
             for trait in draw.traits():
                 self.by_trait[trait].pop(reply_id, None)
+
+    def likest(self, draw: Draw, forks: tuple[Fork, ...]) -> int | None:
+        """Looks at a bounded number with each of the draw's traits, the rarest trait first."""
+        found: set[int] = set()
+        for group in sorted(filter(None, map(self.by_trait.get, draw.traits())), key=len):
+            if found and len(group) > _CANDIDATES:
+                break
+            for reply_id in list(islice(group, _CANDIDATES)):
+                owners = self.owners[reply_id]
+                if any(draw.must_leave(owner, forks, self.size) for owner in owners):
+                    group.move_to_end(reply_id)  # So that the next draw gets further.
+                else:
+                    found.add(reply_id)
+        return max(found, key=lambda n: (max(map(draw.likeness, self.owners[n])), -n), default=None)
 
 
 class _Tally:
@@ -158,18 +173,7 @@ class Draws:
 
     def likest(self, key: bytes, draw: Draw, forks: tuple[Fork, ...]) -> int | None:
         """The id of the best sample for a draw that has none of its own."""
-        if not self.last_id or not (pool := self._pool(key)).owners:
-            return None
-
-        def allowed(reply_id: int) -> bool:
-            return not any(draw.must_leave(o, forks, pool.size) for o in pool.owners[reply_id])
-
-        candidates: set[int] = set()
-        for trait in draw.traits():
-            candidates.update(islice(filter(allowed, pool.by_trait.get(trait, ())), _CANDIDATES))
-        return max(
-            candidates, key=lambda n: (max(map(draw.likeness, pool.owners[n])), -n), default=None
-        )
+        return self._pool(key).likest(draw, forks) if self.last_id else None
 
     def _pool(self, key: bytes) -> _Pool:
         pool = self._pools.pop(key, None)
