@@ -133,6 +133,31 @@ def test_what_a_test_configures_is_gone_in_the_next(project):
     """).assert_outcomes(passed=9)
 
 
+def test_async_tests_that_share_one_task_are_isolated_too(project):
+    source = """
+        pytestmark = pytest.mark.anyio
+
+        @pytest.fixture(scope="module")
+        def anyio_backend():
+            return "asyncio"
+
+        @pytest.fixture(scope="module", autouse=True)
+        async def wide(anyio_backend):
+            llm.chat.configure(lambda messages: "wide")
+            yield
+
+        async def test_fake(fake_llm):
+            fake_llm.add("fake")
+            assert await llm.instruct("Hi") == "fake"
+
+        @pytest.mark.parametrize("turn", [1, 2])
+        async def test_clean(turn):
+            assert await llm.instruct("Hi") == "wide"
+            llm.chat.configure(lambda messages: "leak")
+    """
+    project(source, "-p", "anyio").assert_outcomes(passed=3)
+
+
 def test_what_imports_and_wider_fixtures_register_stays(project, pytester):
     pytester.makepyfile(
         late="from onetwo_py.builtins import llm\nllm.embed.configure(lambda text: [1.0])"
