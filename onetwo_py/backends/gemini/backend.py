@@ -17,6 +17,11 @@ from onetwo_py.core.request import Request
 if TYPE_CHECKING:
     from google.genai import Client
 
+_WRITERS = {"embed": writing.embed, "count_tokens": writing.count}
+_READERS: dict[str, type[Reader]] = {
+    "embed": reading.VectorReader,
+    "count_tokens": reading.CountReader,
+}
 _SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 _IGNORES_SAMPLING = re.compile(r"gemini-(3\.5-flash-lite|3\.[6-9]|[4-9]|helium|flash.*-latest)")
 
@@ -72,10 +77,10 @@ class GeminiBackend(HostedBackend):
         return request if self._on_vertex and request.builtin == "embed" else built
 
     def body(self, request: Request) -> Json:
-        return _APIS.get(request.builtin, _GENERATE)[0](request)
+        return _WRITERS.get(request.builtin, writing.generate)(request)
 
     def reader(self, request: Request) -> Reader:
-        return _APIS.get(request.builtin, _GENERATE)[1](request)
+        return _READERS.get(request.builtin, reading.ContentReader)(request)
 
     def connect(self) -> Connection:
         if self._client is not None:
@@ -89,10 +94,3 @@ class GeminiBackend(HostedBackend):
 
     def secrets(self) -> list[str | None]:
         return [*super().secrets(), self._client and self._client._api_client.api_key]
-
-
-_GENERATE: tuple[Any, type[Reader]] = writing.generate, reading.ContentReader
-_APIS: dict[str, tuple[Any, type[Reader]]] = {
-    "embed": (writing.embed, reading.VectorReader),
-    "count_tokens": (writing.count, reading.CountReader),
-}

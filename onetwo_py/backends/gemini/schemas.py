@@ -66,7 +66,7 @@ def _with_each_definition(root: Schema, loosen: Callable[[Schema, set[str]], Sch
             leading_back |= found
         if leading_back.intersection(_needs(body)):
             bodies[ref] = loosen(body, leading_back)
-    top = bodies.pop("#")
+    top: Schema = bodies.pop("#")
     definitions = {ref.removeprefix("#/$defs/"): body for ref, body in bodies.items()}
     return top | {"$defs": definitions} if definitions else top
 

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -158,12 +158,13 @@ def _retry_after(error: Mapping[str, Any], headers: Mapping[str, str]) -> float 
         delay = next(entry["retryDelay"] for entry in error["details"] if "retryDelay" in entry)
         return float(delay.removesuffix("s")) + 1  # Google rounds it down.
 
-    for read in (
+    readers: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
         in_details,
-    ):
+    )
+    for read in readers:
         with suppress(LookupError, ValueError, TypeError, AttributeError, StopIteration):
             if math.isfinite(seconds := read()):
                 return max(seconds, 0)

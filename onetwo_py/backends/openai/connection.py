@@ -16,13 +16,23 @@ from onetwo_py.core.errors import AuthError, BackendError
 from onetwo_py.core.request import Request
 
 _NEEDED_HEADERS = ("Accept", "Content-Type", "User-Agent")
+_TIMEOUTS = {"timeout": {"connect": 20}}
 
 
 def _http_client() -> Any:
+    import httpx2
     import openai
 
-    make = openai.DefaultAioHttpClient if has_aiohttp() else openai.DefaultAsyncHttpxClient
-    return make(follow_redirects=False)
+    base: Any = openai.DefaultAioHttpClient if has_aiohttp() else openai.DefaultAsyncHttpxClient
+
+    class Client(base):  # type: ignore[misc]
+        def build_request(self, method: str, url: str, **given: Any) -> httpx2.Request:
+            """With no headers or cookies of its own to merge in, a call is a tenth cheaper."""
+            headers = [("Accept-Encoding", "gzip"), *given["headers"]]
+            sent = {"headers": headers, "content": given["content"], "params": given["params"]}
+            return httpx2.Request(method, url, extensions=_TIMEOUTS, **sent)
+
+    return Client(follow_redirects=False)
 
 
 class OpenAIConnection:
@@ -37,6 +47,7 @@ class OpenAIConnection:
         plain: bool = False,
     ) -> None:
         import httpx2
+        import openai
 
         self._client, self._paths, self._run, self._plain = client, paths, run, plain
         self._response_type = httpx2.Response
@@ -44,7 +55,7 @@ class OpenAIConnection:
         self._options = {
             "max_retries": 0,
             "timeout": None,
-            "headers": {},
+            "headers": {"x-stainless-retry-count": openai.omit},
             "params": {},
             "security": {"bearer_auth": True},
         }

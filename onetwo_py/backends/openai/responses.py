@@ -93,7 +93,7 @@ def _replay(message: Message, answered: Answered, provider: str) -> Iterator[Jso
             yield item | {"type": "function_call", **call, "arguments": shared.arguments(part)}
             continue
         text = part.text if isinstance(part, Thinking) else part.content
-        content = [{"type": "output_text", "text": text, "annotations": []}]
+        content: list[Json] = [{"type": "output_text", "text": text, "annotations": []}]
         item |= (
             {"type": "message", "status": "completed", "content": content}
             if item
@@ -109,6 +109,8 @@ class ResponseReader(shared.OpenAIReader):
         super().__init__(request, server)
         self._items: list[Json] = []
         self._aside = False
+        # Other servers may call a reply completed when they cut it at the cap.
+        self._cap = None if server.strict else request.options.get("max_tokens")
         self._thought_in: object = None
 
     def read(self, event: Json) -> Sequence[str | ThinkingEvent]:
@@ -146,9 +148,8 @@ class ResponseReader(shared.OpenAIReader):
         usage = response.get("usage") or {}
         self.usage = wire.usage(usage.get("input_tokens"), usage.get("output_tokens"))
         self.finish = (response.get("incomplete_details") or {}).get("reason") or status
-        cap = self.request.options.get("max_tokens")
-        if self.finish == "completed" and cap and self.usage.output_tokens >= cap:
-            self.finish = "max_output_tokens"  # Not every server says so.
+        if self.finish == "completed" and self._cap and self.usage.output_tokens >= self._cap:
+            self.finish = "max_output_tokens"
 
     def reply(self) -> Reply:
         if self.finish == "content_filter":
