@@ -160,9 +160,10 @@ class StandIn:
         step = Say(step) if isinstance(step, str) else step
         if isinstance(step, Say) and self._random.random() < self.faults:
             self._counts["faults"] += 1
-            whole = [Fail(429), Fail(500), Fail(503), Fail(502, http=200), RESET, STALL]
-            broken = [replace(step, cut=1, then=then) for then in (None, RESET, STALL, Fail(500))]
-            return self._random.choice(whole + broken)
+            quick = [Fail(429), Fail(500), Fail(503), Fail(502, http=200), RESET]
+            quick += [replace(step, cut=1, then=then) for then in (None, RESET, Fail(500))]
+            stalls = [STALL, replace(step, cut=1, then=STALL)]  # Rarer: each costs a timeout.
+            return self._random.choice(quick * 8 + stalls)
         return step
 
     async def _respond(self, step, render, received, reader, writer):

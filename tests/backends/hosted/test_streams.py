@@ -1,4 +1,4 @@
-"""A stream gives the same transcript as a whole reply, or an error, however it is cut or garbled."""
+"""A stream gives the same transcript as a whole reply, or an error, however it is damaged."""
 
 import json
 import random

@@ -1,0 +1,1 @@
+"""Tests against real servers: llama.cpp, and a proxy that speaks Gemini's protocol."""
