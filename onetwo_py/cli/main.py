@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
@@ -39,6 +40,8 @@ def main(argv: list[str] | None = None) -> int:
 
     from onetwo_py.core.errors import OneTwoError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A reply may hold what the locale cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command.run(args) or 0
     except KeyboardInterrupt:

@@ -50,7 +50,7 @@ def check_header(path: StrPath, data: object, kind: str, version: int) -> None:
         raise FormatError(f"{path} is not a onetwo_py {kind}. Check the path.")
     if data.get("version") not in range(1, version + 1):
         raise FormatError(
-            f"{path} has {kind} format {data.get('version')}, and this release reads up to "
+            f"{path} has {kind} format {data.get('version')!r}, and this release reads up to "
             f"{version}. Upgrade onetwo_py to open it."
         )
 

@@ -56,7 +56,9 @@ class Store:
             path.parent.mkdir(parents=True, exist_ok=True)
             target = str(path)
         with self._explained():
-            self._db = sqlite3.connect(target, 120, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                target, timeout=120, isolation_level=None, check_same_thread=False
+            )
             try:
                 self._prepare()
             except BaseException:
