@@ -30,7 +30,7 @@ _REHEARSAL = (
 )
 _AFTER_RESULTS = "Now answer my question in plain language, without mentioning the tool."
 _AFTER_ERRORS = "Correct the call if you can. If not, answer my question in plain words."
-_SCHEMA = "Answer with JSON alone, following this JSON schema:\n{schema}"
+_SCHEMA = "Answer with JSON alone, following this JSON schema:\n{schema}\nThat is: {sketch}"
 
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"\s*")
@@ -83,7 +83,39 @@ def _write_results(messages: list[Message]) -> Message:
 
 def describe_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Message]:
     """`messages` with a request for JSON that follows `schema`."""
-    return _add_to_system(messages, _SCHEMA.format(schema=_dump(schema)))
+    parts = {
+        name: part for name, part in schema.get("$defs", {}).items() if name != schema.get("title")
+    }
+    sketch = _sketch(schema, parts)
+    return _add_to_system(messages, _SCHEMA.format(schema=_dump(schema), sketch=sketch))
+
+
+def _sketch(schema: Any, unseen: dict[str, Any]) -> str:
+    """What a value looks like. Shown a schema alone, a small model copies its keywords."""
+    if not isinstance(schema, Mapping):
+        return "<value>"
+    if "$ref" in schema:
+        name = schema["$ref"].rpartition("/")[2]
+        return _sketch(unseen.pop(name), unseen) if name in unseen else f"<{name}>"
+    if "enum" in schema or "const" in schema:
+        return " or ".join(map(_dump, schema.get("enum") or [schema.get("const")]))
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        # With the way out first, a small model does not nest a recursive type for ever.
+        ordered = sorted(choices, key=lambda choice: "$ref" in str(choice))
+        return " or ".join(_sketch(choice, unseen) for choice in ordered)
+    if fields := schema.get("properties"):
+        return "{" + ", ".join(f"{_dump(k)}: {_sketch(v, unseen)}" for k, v in fields.items()) + "}"
+    if items := schema.get("prefixItems"):
+        return f"[{', '.join(_sketch(item, unseen) for item in items)}]"
+    match schema.get("format") or schema.get("type", "value"):
+        case "array":
+            return f"[{_sketch(schema.get('items'), unseen)}, ...]"
+        case "object":
+            return f"{{<key>: {_sketch(schema.get('additionalProperties'), unseen)}, ...}}"
+        case "null":
+            return "null"
+        case kind:
+            return f"<{kind if isinstance(kind, str) else ' or '.join(kind)}>"
 
 
 def _add_to_system(messages: list[Message], text: str) -> list[Message]:

@@ -63,7 +63,7 @@ class Embedder:
                 f"This text has at least {len(tokens):,} tokens, but {vocabulary.name} embeds "
                 f"at most {self._limit:,}. Split it into shorter ones: {text[:40]!r}..."
             )
-        return tokens or vocabulary.encode(vocabulary.plain("").marked)
+        return tokens or list(vocabulary.plain("").opening)
 
 
 def _stage(source: Source, module: dict[str, str]) -> Stage:

@@ -79,7 +79,7 @@ class LanguageModel:
 
     def _tokens(self, prompt: Prompt, *, room: int) -> list[int]:
         context = self._network.context
-        tokens = self._vocabulary.encode(prompt.marked, enough=context)
+        tokens = [*prompt.opening, *self._vocabulary.encode(prompt.marked, enough=context)]
         if context and len(tokens) + room > context:
             raise ContextLengthError(
                 f"The prompt and what must follow it take at least {len(tokens) + room:,} tokens, "

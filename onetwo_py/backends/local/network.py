@@ -99,6 +99,9 @@ class Network:
 
     def forward(self, tokens: torch.Tensor, cache: Any, *, keep: int = 1, **inputs: Any) -> Any:
         """The logits of the last `keep` tokens, and the cache with those tokens in it."""
+        if self.shares and "attention_mask" not in inputs:  # Some models warn when there is none.
+            width = cache.get_seq_length() + tokens.shape[1]
+            inputs["attention_mask"] = tokens.new_ones(len(tokens), width)
         inputs |= {"cache": cache, "use_cache": True, "logits_to_keep": keep}
         output = self.model(tokens, **{k: v for k, v in inputs.items() if k in self._inputs})
         return output.logits[:, -keep:], getattr(output, "cache", None)

@@ -31,6 +31,8 @@ class Prompt:
     text: str
     marked: str
     opens_turn: bool = False
+    opening: Sequence[int] = ()
+    """Tokens that come before `marked`."""
 
 
 class Vocabulary:
@@ -106,9 +108,10 @@ class Vocabulary:
             opening = [self.tokenizer.eos_token_id if start is None else start]
         shown = "".join(self._names[token] for token in opening)
         if not control_tokens:
-            return Prompt(shown + text, "".join(map(_mark, opening)) + text)
-        whole = shown + text.removeprefix(shown)
-        return Prompt(whole, self._marked(whole))
+            return Prompt(shown + text, text, opening=opening)
+        if shown and text.startswith(shown):
+            return Prompt(text, self._marked(text))
+        return Prompt(shown + text, self._marked(text), opening=opening)
 
     def chat(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> Prompt:
         """The template's text for `messages`. A last turn of the assistant's is left open."""
