@@ -49,14 +49,7 @@ class GeminiBackend(HostedBackend):
         client: Client | None = None,
         **common: Unpack[Common],
     ) -> None:
-        super().__init__(
-            model,
-            base_url=base_url,
-            api_key=api_key,
-            embed_model=embed_model,
-            client=client,
-            **common,
-        )
+        super().__init__(model, base_url, api_key, embed_model, client, **common)
         self._ignored = _SAMPLING if _IGNORES_SAMPLING.search(model) else frozenset()
         self._on_vertex = client is not None and client.vertexai
         if self._on_vertex:

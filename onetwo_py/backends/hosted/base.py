@@ -52,7 +52,6 @@ class HostedBackend(Backend):
     def __init__(
         self,
         model: str,
-        *,
         base_url: str | None,
         api_key: str | None,
         embed_model: str | None,

@@ -73,14 +73,7 @@ class OpenAIBackend(HostedBackend):
         server: Server | str | None = None,
         **common: Unpack[Common],
     ) -> None:
-        super().__init__(
-            model,
-            base_url=base_url,
-            api_key=api_key,
-            embed_model=embed_model,
-            client=client,
-            **common,
-        )
+        super().__init__(model, base_url, api_key, embed_model, client, **common)
         self.server = find_server(server, self.endpoint)
         self.api = api or self.server.api
         if self.api not in _GENERATING:

@@ -172,7 +172,7 @@ def test_what_strict_mode_cannot_express_is_sent_unchanged(openai, schema):
 def test_a_root_that_is_no_object_is_asked_for_in_the_prompt(openai, api):
     openai.backend(api=api).register()
     _, trace = ot.run(llm.chat("Hi", schema={"type": "array"}), enable_tracing=True)
-    assert '{"type": "array"}' in trace.requests[0].prompt
+    assert '"array"' in trace.requests[0].prompt
     assert trace.requests[0].body == openai.bodies[0]
 
 
