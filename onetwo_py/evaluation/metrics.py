@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Unpack
 
 from onetwo_py.builtins import llm
@@ -88,9 +89,9 @@ def numeric_match(target: Any, prediction: Any, *, tolerance: float | None = Non
         if given is None or given == wanted:
             return given is not None
         allowed = (1e-6 if wanted % 1 else 0) if tolerance is None else tolerance
-        if isinstance(given, float) and abs(wanted) < 1e9:
-            allowed = max(allowed, 1e-12)  # Rounding error is no wrong answer.
-        return bool(allowed) and abs(given) < 1e300 and abs(given - wanted) <= allowed * abs(wanted)
+        if isinstance(given, float):
+            allowed = max(allowed, 1e-15)  # Rounding error is no wrong answer.
+        return abs(Fraction(given) - Fraction(wanted)) <= Fraction(allowed) * abs(Fraction(wanted))
 
     return _best(close, target, prediction)
 

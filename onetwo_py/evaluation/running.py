@@ -40,6 +40,10 @@ class _Case(sampling.Arguments):
         return self.input, self.sample
 
 
+class _Failed(Exception):
+    """Carries the row of a strategy that raised, so that `map` counts it as a failure."""
+
+
 def _is_fatal(error: Exception) -> bool:
     return isinstance(error, OneTwoError) and error.fatal
 
@@ -137,9 +141,11 @@ async def _run_case(
             span.trace.error = failure
         trace = span.trace if span else None
         if failure:
-            return Row(*where, None, scorer.zeros(), {}, {}, *spent, trace, failure, stack)
-        scored = await scorer.score(case.input, case.target, prediction)
-        return Row(*where, prediction, *scored, *spent, trace)
+            row = Row(*where, None, scorer.zeros(), {}, {}, *spent, trace, failure, stack)
+        else:
+            scored = await scorer.score(case.input, case.target, prediction)
+            return Row(*where, prediction, *scored, *spent, trace)
+    raise _Failed(row)
 
 
 def evaluate(
@@ -183,7 +189,11 @@ def evaluate(
 
     async def evaluate() -> Report:
         with Meter() as meter:
-            results = await job
+            try:
+                results = await job
+            except OneTwoError as error:
+                error.results = [_as_row(r, scorer) for r in getattr(error, "results", ())]
+                raise
         rows = [_as_row(r, scorer) for i in range(len(pairs)) for r in results[i :: len(pairs)]]
         return Report(
             name or name_of(strategy), rows, scorer.by_example(rows, samples), meter.usage
@@ -195,6 +205,9 @@ def evaluate(
 def _as_row(result: Row | mapping.Failure, scorer: _Scorer) -> Row:
     if isinstance(result, Row):
         return result
+    if isinstance(result.error, _Failed):
+        row: Row = result.error.args[0]
+        return row
     case, error = result.item, describe(result.error)  # The engine could not run it.
     where = case.example, case.sample, case.input, case.target
     return Row(*where, None, scorer.zeros(), {}, {}, Usage(), error=error)
