@@ -67,11 +67,12 @@ def scoring(model, tokenizer):
 
 
 def extraction():
+    LocalBackend(max_tokens=120).register()
     attempts = [llm.generate_object(text, cls, max_attempts=1, seed=0) for text, cls in CASES]
     results = ot.run(ot.parallel(*attempts, return_exceptions=True))
     valid = sum(not isinstance(result, Exception) for result in results)
-    total = len(CASES)
-    harness.report("Valid at the first attempt", f"{valid} of {total}", "all", valid == total)
+    what, total = "Extractions valid at the first attempt, default model", len(CASES)
+    harness.report(what, f"{valid} of {total}", "all", valid == total)
 
 
 def main():

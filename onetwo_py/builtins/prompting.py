@@ -31,6 +31,10 @@ _REHEARSAL = (
 _AFTER_RESULTS = "Now answer my question in plain language, without mentioning the tool."
 _AFTER_ERRORS = "Correct the call if you can. If not, answer my question in plain words."
 _SCHEMA = "Answer with JSON alone, following this JSON schema:\n{schema}\nThat is: {sketch}"
+_SKETCH = "Answer with JSON alone, in this form:\n{sketch}"
+_GUIDANCE = re.compile(
+    r'"(description|examples|default|pattern|\w+imum|\w+Length|uniqueItems|allOf)"'
+)
 
 _DECODER = json.JSONDecoder(strict=False)
 _SPACE = re.compile(r"\s*")
@@ -81,17 +85,24 @@ def _write_results(messages: list[Message]) -> Message:
     return Message("user", "\n".join([*lines, _AFTER_ERRORS if failed else _AFTER_RESULTS]))
 
 
-def describe_schema(messages: list[Message], schema: Mapping[str, Any]) -> list[Message]:
-    """`messages` with a request for JSON that follows `schema`."""
+def describe_schema(
+    messages: list[Message], schema: Mapping[str, Any], *, enforced: bool = False
+) -> list[Message]:
+    """`messages` with a request for JSON that follows `schema`.
+
+    Where decoding has it `enforced`, the schema itself is shown only if it says more than a sketch.
+    """
     parts = {
         name: part for name, part in schema.get("$defs", {}).items() if name != schema.get("title")
     }
     sketch = _sketch(schema, parts)
-    return _add_to_system(messages, _SCHEMA.format(schema=_dump(schema), sketch=sketch))
+    written = _dump(schema)
+    wording = _SKETCH if enforced and not _GUIDANCE.search(written) else _SCHEMA
+    return _add_to_system(messages, wording.format(schema=written, sketch=sketch))
 
 
 def _sketch(schema: Any, unseen: dict[str, Any]) -> str:
-    """What a value looks like. Shown a schema alone, a small model copies its keywords."""
+    """What a value looks like. Shown a schema, a small model tends to copy its keywords."""
     if not isinstance(schema, Mapping):
         return "<value>"
     if "$ref" in schema:

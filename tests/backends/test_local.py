@@ -151,9 +151,16 @@ class Pet:
 @pytest.mark.parametrize("method", ["schema", "tool"])
 def test_objects_are_valid_at_the_first_attempt(method):
     use(SMOL, max_tokens=80)
-    cases = [("Rex is a dog of 4.", Pet), ("List 2 and 3.", list[int]), ("Is ice hot?", bool)]
+    cases = [("Rex is a dog of 4.", Pet), ("Rooms 101 and 102 are closed.", list[int]), ("Is ice hot?", bool)]
     asks = (llm.generate_object(text, cls, max_attempts=1, method=method) for text, cls in cases)
     assert [type(value) for value in ot.run(ot.parallel(*asks))] == [Pet, list, bool]
+
+
+def test_a_schema_is_shown_whole_only_if_it_says_more_than_its_sketch():
+    use(SMOL)
+    plain, guided = {"type": "integer"}, {"type": "integer", "description": "In years."}
+    assert '"type"' not in ot.preview(llm.chat("Age?", schema=plain))[0].prompt
+    assert "In years." in ot.preview(llm.chat("Age?", schema=guided))[0].prompt
 
 
 def test_a_model_with_no_template_is_constrained_too():

@@ -13,7 +13,7 @@ from onetwo_py.backends.local.grammar import grammar_for
 from onetwo_py.backends.local.loading import Source
 from onetwo_py.backends.local.vocabulary import Prompt, Vocabulary
 from onetwo_py.backends.local.worker import Worker
-from onetwo_py.builtins import llm
+from onetwo_py.builtins import llm, prompting
 from onetwo_py.builtins.options import OPTIONS
 from onetwo_py.core.content import Chunk, Content, Message, Reply
 from onetwo_py.core.errors import OptionError, UnsupportedError, suggest
@@ -45,6 +45,7 @@ class LocalBackend(Backend):
 
     serves = frozenset({"generate_text", "chat", "score_text"})
     options = (OPTIONS | TOOL_OPTIONS | {"schema"}) - {"reasoning_effort"}
+    prompted = frozenset({"tools"})
     embed_batch_size = 256
     default_timeout = None  # Requests queue for the model, and there is no server to fall silent.
     reply_limit = 1024
@@ -79,6 +80,8 @@ class LocalBackend(Backend):
         self._refuse_media(prompt)
         templated = (await self._ready_vocabulary()).has_template and "formatter" not in options
         if builtin != "chat" or templated:
+            if "schema" in options:
+                prompt = prompting.describe_schema(prompt, options["schema"], enforced=True)
             return await super()._generate(builtin, prompt, **options)
         # The default chat keeps tools and schemas to the prompt, so their grammar goes beside it.
         asked = {**self.defaults, **options}
