@@ -28,31 +28,43 @@ def ours(count, strategy=llm.instruct):
     return run
 
 
-def theirs(count, *, with_model):
+def theirs(count, *, with_model=True, tuned=True):
+    """`tuned` is its quickest when nothing waits: one thread, and no history kept."""
     import dspy
     from dspy.utils import DummyLM
 
     logging.getLogger("dspy").setLevel(logging.ERROR)
-    dspy.configure(lm=DummyLM({"question": {"answer": "ok"}}), disable_history=True)
     rows = [dspy.Example(**row).with_inputs("question") for row in examples(count)]
     answer = dspy.Prediction(answer="ok")
     program = dspy.Predict("question -> answer") if with_model else lambda question: answer
-    # One thread is its quickest setting when nothing waits.
-    evaluate = dspy.Evaluate(devset=rows, metric=lambda a, b: a.answer == b.answer, num_threads=1)
+    evaluate = dspy.Evaluate(
+        devset=rows, metric=lambda a, b: a.answer == b.answer, num_threads=1 if tuned else None
+    )
 
     def run():
-        assert evaluate(program).score == 50
+        with dspy.context(lm=DummyLM({"question": {"answer": "ok"}}), disable_history=tuned):
+            assert evaluate(program).score == 50
 
     return run
 
 
 def main():
+    run = ours(SMALL)
+
+    def on_a_function():
+        with llm.chat.override(lambda messages: "ok"):
+            run()
+
     FakeBackend(lambda request: "ok").register()
-    small, peer = race(ours(SMALL), theirs(SMALL, with_model=True), per=SMALL, rounds=1)
-    compare("`evaluate`, 10,000 examples, a mocked model, traced", small, "dspy", peer, target=5)
+    contenders = run, on_a_function, theirs(SMALL, tuned=False), theirs(SMALL)
+    small, function, default, tuned = race(*contenders, per=SMALL, rounds=1)
+    for mock, seconds in (("`FakeBackend`", small), ("a function", function)):
+        what = f"`evaluate`, 10,000 examples mocked by {mock}, traced"
+        compare(what, seconds, "dspy", default, target=5)
+        compare(what, seconds, "dspy tuned", tuned, target=5)
     bare = ours(SMALL, lambda question: "ok"), theirs(SMALL, with_model=False)
-    alone, peer = race(*bare, per=SMALL, rounds=2)
-    compare("`evaluate`, 10,000 examples, no model, traced", alone, "dspy", peer)
+    alone, peer = race(*bare, per=SMALL, rounds=1)
+    compare("`evaluate`, 10,000 examples, no model, traced", alone, "dspy tuned", peer)
 
     [large] = race(ours(LARGE), per=LARGE, rounds=1)
     found = f"{duration(large)}, {large / small:.2f} times that at 10,000"

@@ -103,7 +103,8 @@ class Report:
     def save(self, path: files.StrPath) -> None:
         """Writes JSON that `load` reads, or for a name ending in `.html`, a page."""
         if is_page(path):
-            return files.write_atomically(path, views.report_page(self))
+            files.write_atomically(path, views.report_page(self))
+            return
         table = trace_store.Table()
         rows = [_store(row, table) for row in self.rows]
         scores = {metric: summary.scores for metric, summary in self.metrics.items()}
@@ -151,4 +152,6 @@ def _store(row: Row, table: trace_store.Table) -> dict[str, Any]:
 def _restore(stored: dict[str, Any], traces: list[Any]) -> Row:
     if "shares" in stored:
         stored["prediction"] = Distribution(tuple(map(tuple, stored.pop("shares"))))
-    return Row(**stored | {"trace": None if stored["trace"] is None else traces[stored["trace"]]})
+    if stored["trace"] is not None:
+        stored["trace"] = traces[stored["trace"]]
+    return Row(**stored)

@@ -72,7 +72,7 @@ class _Scorer:
                 if type(score) is not float:
                     score = await resolve(score)
                 if isinstance(score, Score):
-                    score, reasons[name] = score.value, score.reason
+                    reasons[name], score = score.reason, score.value
                 if not (hasattr(score, "__float__") and math.isfinite(score)):
                     raise TypeError(f"A metric gives a number or a bool, not {score!r:.80}.")
                 scores[name] = float(score)
