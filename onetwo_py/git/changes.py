@@ -155,7 +155,7 @@ def _cut(patch: bytes, size: int) -> bytes:
 
 
 def _listing(files: list[_File], left_out: Mapping[str, str], room: int) -> str:
-    lines = []
+    lines: list[str] = []
     for file in files:
         line = f"{_VERBS.get(file.status, 'changed')} {' to '.join(map(_printed, file.paths))}"
         line += " (+{} -{})".format(*file.lines) if file.lines else ""

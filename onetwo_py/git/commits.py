@@ -11,7 +11,7 @@ from typing import Literal, Unpack, get_args
 from onetwo_py.builtins import llm
 from onetwo_py.builtins.options import Options
 from onetwo_py.core.content import Message
-from onetwo_py.core.executing import make_executable
+from onetwo_py.core.executing import Executable
 from onetwo_py.core.files import StrPath
 from onetwo_py.git.changes import staged
 from onetwo_py.git.repository import Repository
@@ -74,10 +74,9 @@ class Commit:
         return f"{header}\n\n{self.body}" if self.body else header
 
 
-@make_executable
-async def compose(
+def compose(
     path: StrPath = ".", *, budget: int = BUDGET, **options: Unpack[Options]
-) -> Commit:
+) -> Executable[Commit]:
     """A message for what is staged in the worktree around `path`, read in about `budget` tokens.
 
     Lock files, binaries and files that may hold secrets are named to the model, and not sent.
@@ -86,6 +85,10 @@ async def compose(
     """
     if budget < _LEAST_BUDGET:
         raise ValueError(f"The budget is a number of tokens from {_LEAST_BUDGET} up, not {budget}.")
+    return Executable(_compose, path, budget, options)
+
+
+async def _compose(path: StrPath, budget: int, options: Options) -> Commit:
     change = staged(Repository(path), budget)
     data = f"{change.files}\n\n{change.diff}".rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", data))])

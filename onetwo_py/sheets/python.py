@@ -42,10 +42,11 @@ def run_python(code: str, namespace: dict[str, Any]) -> None:
         for statement in tree.body:  # One by one, since any of them may import pyplot.
             plots.watch()
             if isinstance(statement, ast.Expr):
-                unit: Any = ast.Expression(statement.value), str(cell.sheet), "eval"
+                unit: ast.Expression | ast.Module = ast.Expression(statement.value)
             else:
-                unit = ast.Module([statement], []), str(cell.sheet), "exec"
-            compiled = compile(*unit, flags, dont_inherit=True)
+                unit = ast.Module([statement], [])
+            mode = "eval" if isinstance(unit, ast.Expression) else "exec"
+            compiled = compile(unit, str(cell.sheet), mode, flags, dont_inherit=True)
             flags |= compiled.co_flags & _FUTURES
             stores = (op for op in dis.get_instructions(compiled) if op.opname == "STORE_NAME")
             cell.bound.update(op.argval for op in stores)
