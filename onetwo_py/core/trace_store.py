@@ -157,11 +157,9 @@ class Table:
         kept = len(items)
         while kept:  # From the end, so that only the new items are looked at one by one.
             if found := self._ends.get((kept, mark(items[kept - 1]))):
-                start = items[:kept]
-                suspects = compress(
-                    zip(start, found[0], strict=False), map(differ, start, found[0])
-                )
-                if all(mark(ours) == mark(theirs) for ours, theirs in suspects):
+                earlier = found[0]
+                suspects = compress(range(kept), map(differ, items, earlier))
+                if all(mark(items[index]) == mark(earlier[index]) for index in suspects):
                     head = ["more", found[1], kept]
                     break
             kept -= 1
@@ -240,7 +238,7 @@ _READERS: dict[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
     "set": set,
     "dict": lambda cells: dict(zip(cells[::2], cells[1::2], strict=True)),
-    "more": lambda cells: cells[0][: cells[1]] + cells[2:],
+    "more": lambda cells: operator.iadd(cells[0][: cells[1]], cells[2:]),
     "lines": lambda cells: "\n".join(cells[0]),
     "bytes": lambda cells: base64.b64decode(cells[0]),
     "int": lambda cells: int(cells[0], 16),
