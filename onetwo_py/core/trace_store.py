@@ -238,7 +238,7 @@ _READERS: dict[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
     "set": set,
     "dict": lambda cells: dict(zip(cells[::2], cells[1::2], strict=True)),
-    "more": lambda cells: operator.iadd(cells[0][: cells[1]], cells[2:]),
+    "more": lambda cells: cells[0][: cells[1]] + cells[2:],
     "lines": lambda cells: "\n".join(cells[0]),
     "bytes": lambda cells: base64.b64decode(cells[0]),
     "int": lambda cells: int(cells[0], 16),

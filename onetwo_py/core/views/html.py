@@ -157,8 +157,8 @@ def _box(label: str, inner: str, kind: str = "prompt") -> str:
     return f'<div class="ot-message ot-{kind}">{heading}{inner}</div>'
 
 
-def _text(value: str) -> str:
-    body, marks = text.split_end(value)
+def _text(value: object) -> str:
+    body, marks = text.split_end(str(value))
     end = f'<span class="ot-space" title="Whitespace at the end">{marks}</span>' if marks else ""
     return f'<div class="ot-text">{escape(body)}{end}</div>'
 

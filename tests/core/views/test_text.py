@@ -82,3 +82,8 @@ def test_a_notebook_is_told_when_it_gets_only_the_first_requests():
     shown = preview(ot.parallel(*[llm.chat("x" * 300_000)] * 10))._repr_html_()
     assert shown.count("x" * 300_000) == 4
     assert "These are the first 4." in shown
+
+
+def test_a_tool_result_that_is_no_string_is_still_shown():
+    message = ot.Message("tool", ot.ToolResult("c1", 12345, "add"))
+    assert "12345" in str(message) and "12345" in message._repr_html_()
