@@ -398,13 +398,15 @@ def test_a_request_in_flight_on_a_killed_worker_is_sent_again(engine, tmp_path):
 
 
 def test_an_item_that_kills_every_worker_fails_alone(engine):
-    async def risky(item):
-        await asyncio.sleep(0.05)
-        return die() if item == 3 else item
+    class Fragile(Backend):
+        async def send(self, request):
+            await asyncio.sleep(0.05 if request.prompt == "d" else 0.2)
+            return die() if request.prompt == "d" else request.prompt
 
-    results = on(engine, risky, range(8), on_error="keep")
+    Fragile("fragile").register()
+    results = on(engine, llm.generate_text, "abcdefgh", on_error="keep")
     assert isinstance(results.pop(3).error, WorkerDiedError)
-    assert results == [0, 1, 2, 4, 5, 6, 7]
+    assert results == list("abcefgh")
 
 
 def test_workers_that_cannot_start_are_reported(engine):

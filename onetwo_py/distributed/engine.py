@@ -74,7 +74,7 @@ class RayEngine:
             await job.close()
 
     def _pool(self) -> list[Any]:
-        if not self._actors:
+        if not (self._actors and self._ray.is_initialized()):
             connect(self._address)
             if self._fitting(self._ray.available_resources()) < self.workers:
                 for engine in list(_engines):  # One left over in a notebook must not starve this.

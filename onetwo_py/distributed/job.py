@@ -9,6 +9,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,9 +93,10 @@ class _Post:
         path, cache = self._job.paths.find(backend) if copy else (backend.path, None)
         # A fake's script and its list of requests are one for the job, so it answers from here.
         scripted = isinstance(backend, FakeBackend) and not copy
-        attempt = None if scripted else functools.partial(self._job.attempt, self, backend)
+        item = self.items[number]
+        attempt = None if scripted else functools.partial(self._job.attempt, item, backend)
         serve = functools.partial(path.serve, request, cache=cache, attempt=attempt)
-        task = self.items[number].answer(request, branch, steps, serve)
+        task = item.answer(request, branch, steps, serve)
         try:
             return await asyncio.shield(task)
         finally:
@@ -106,8 +108,13 @@ class _Post:
 class _Waiter:
     number: int
     item: Item
-    alone: bool
+    deaths: int
     post: asyncio.Future[_Post]
+
+    @property
+    def alone(self) -> bool:
+        """On its last run, an item that kills workers must take no others with it."""
+        return self.deaths == _MAX_DEATHS - 1
 
 
 class Job:
@@ -127,6 +134,7 @@ class Job:
         self._actors, self._per_worker, self._timeout = actors, per_worker, timeout
         self._numbers = itertools.count()
         self._posts: list[_Post] = []
+        self._homes: dict[Item, _Post] = {}
         self._waiters: deque[_Waiter] = deque()
         self._keepers: list[asyncio.Task[None]] = []
         self._changed = asyncio.Event()
@@ -135,7 +143,7 @@ class Job:
     async def open(self) -> None:
         Packer({}).pack(self._work)  # What cannot be sent is refused without waiting for a worker.
         self._keepers = [detach(self._keep(actor)) for actor in self._actors]
-        await self._any_post()
+        await self._post_for(None)
 
     async def close(self) -> None:
         await cancel_and_wait(self._keepers)
@@ -146,6 +154,8 @@ class Job:
         try:
             outcome = await self._persist(item)
         finally:
+            self._homes.pop(item, None)
+            self._changed.set()
             await cancel_and_wait(item.requests)
         if span := tracing.current.get():
             for child in outcome.spans:
@@ -156,14 +166,15 @@ class Job:
 
     async def _persist(self, item: Item) -> Outcome:
         for deaths in range(_MAX_DEATHS):
-            # Run alone, an item that kills workers takes no others with it.
-            alone, placed = deaths == _MAX_DEATHS - 1, asyncio.get_running_loop().create_future()
             number = next(self._numbers)
-            queue = self._waiters.appendleft if deaths else self._waiters.append
-            queue(_Waiter(number, item, alone, placed))
+            waiter = _Waiter(number, item, deaths, asyncio.get_running_loop().create_future())
+            if waiter.alone:  # Its turn may be long in coming, and others need its permits.
+                await cancel_and_wait(item.requests)
+            (self._waiters.appendleft if deaths else self._waiters.append)(waiter)
             self.share_out()
             try:
-                post: _Post = await placed
+                post = self._homes[item] = await waiter.post
+                self._changed.set()
                 outcome: Outcome = await post.link.call("run", item.order(number))
                 return outcome
             except LinkLost:
@@ -184,22 +195,13 @@ class Job:
         self.share_out()
 
     def share_out(self) -> None:
-        """Gives waiting items to the least busy workers, no faster than those start them."""
-        workers = len(self._actors)
+        """Gives the waiting items, in order, to the least busy workers that have room."""
         while self._waiters:
             waiter = self._waiters[0]
             if self._error and not waiter.post.done():
                 waiter.post.set_exception(self._error)
             if not waiter.post.done():
-                unfinished = len(self._waiters) + sum(len(post.items) for post in self._posts)
-                room = 1 if waiter.alone else min(self._per_worker, math.ceil(unfinished / workers))
-                ahead = math.ceil(unfinished / (2 * workers))
-                free = [
-                    post
-                    for post in self._posts
-                    if len(post.items) < room and len(post.unstarted) < ahead and not post.reserved
-                ]
-                if not free:
+                if not (free := self._with_room(waiter)):
                     return
                 post = min(free, key=lambda post: len(post.items))
                 post.items[waiter.number], post.reserved = waiter.item, waiter.alone
@@ -207,22 +209,38 @@ class Job:
                 waiter.post.set_result(post)
             self._waiters.popleft()
 
-    async def attempt(self, post: _Post, backend: Backend, request: Request) -> Reply:
-        """Asks the provider from the worker that wants to know, or if that has died, another."""
+    def _with_room(self, waiter: _Waiter) -> list[_Post]:
+        if waiter.alone:
+            return [post for post in self._posts if not post.items]
+        unfinished = len(self._waiters) + sum(len(post.items) for post in self._posts)
+        fair = math.ceil(unfinished / len(self._actors))
+        # A rerun cannot wait: its requests may hold the permits that the running items need.
+        # Others go out no faster than they start, so that heavy items do not queue on one worker.
+        room = math.inf if waiter.deaths else min(self._per_worker, fair)
+        ahead = math.inf if waiter.deaths else fair / 2
+        return [
+            post
+            for post in self._posts
+            if len(post.items) < room and len(post.unstarted) < ahead and not post.reserved
+        ]
+
+    async def attempt(self, item: Item, backend: Backend, request: Request) -> Reply:
+        """Asks the provider from the item's worker, and follows the item if that one dies."""
         while True:
-            try:
+            with suppress(LinkLost):
+                post = await self._post_for(item)
                 reply: Reply = await post.link.call("attempt", backend, request)
                 return reply
-            except LinkLost:
-                post = await self._any_post()
 
-    async def _any_post(self) -> _Post:
-        while not (self._posts or self._error):
+    async def _post_for(self, item: Item | None) -> _Post:
+        """The item's live worker. Any will do once it has ended, as a batch may outlast it."""
+        while not self._error:
+            for post in [self._homes[item]] if item and item in self._homes else self._posts:
+                if not post.link.closed:
+                    return post
             self._changed.clear()
             await self._changed.wait()
-        if self._error:
-            raise self._error
-        return min(self._posts, key=lambda post: len(post.items))
+        raise self._error
 
     async def _keep(self, actor: Any) -> None:
         """Keeps a link to one actor, through its restarts, for as long as the job lasts."""
@@ -244,12 +262,12 @@ class Job:
     async def _connect(self, actor: Any) -> bool:
         """Carries packets until the link breaks, and says whether the worker had got ready."""
         name, post = os.urandom(8).hex(), _Post(self)
-        link = post.link
+        link, ray = post.link, require("ray", "ray")
 
         async def carry(leg: Callable[[], Any]) -> None:
             try:
                 await leg()
-            except require("ray", "ray").exceptions.RayError:
+            except ray.exceptions.RayError:
                 pass
             finally:
                 link.close()
@@ -281,7 +299,8 @@ class Job:
             return False
         finally:
             link.close()
-            actor.close.remote(name)
+            if ray.is_initialized():  # Or the call would start a cluster, as at exit.
+                actor.close.remote(name)
             await cancel_and_wait(legs)
 
     async def _scheduled(self, opening: Any) -> None:
