@@ -118,11 +118,14 @@ def _sketch(schema: Any, unseen: dict[str, Any]) -> str:
         return "{" + ", ".join(f"{_dump(k)}: {_sketch(v, unseen)}" for k, v in fields.items()) + "}"
     if items := schema.get("prefixItems"):
         return f"[{', '.join(_sketch(item, unseen) for item in items)}]"
-    match schema.get("format") or schema.get("type", "value"):
+    match schema.get("type", "value"):
+        case "string":
+            return f'"<{schema.get("format", "string")}>"'
         case "array":
             return f"[{_sketch(schema.get('items'), unseen)}, ...]"
         case "object":
-            return f"{{<key>: {_sketch(schema.get('additionalProperties'), unseen)}, ...}}"
+            value = _sketch(schema.get("additionalProperties"), unseen)
+            return f'{{"<key>": {value}, ...}}'
         case "null":
             return "null"
         case kind:

@@ -66,8 +66,8 @@ class Node:
 
 def test_a_schema_comes_with_a_sketch_of_its_values():
     assert (
-        '{"kind": "leaf" or "fork", "sizes": {<key>: <number>, ...}, '
-        '"pairs": [[<string>, <boolean>], ...], "parent": null or <Node>}'
+        '{"kind": "leaf" or "fork", "sizes": {"<key>": <number>, ...}, '
+        '"pairs": [["<string>", <boolean>], ...], "parent": null or <Node>}'
     ) in shown("Go.", schema=Node)
 
 
