@@ -201,7 +201,7 @@ def test_traces_and_usage_come_back(engine, dice):
     with ot.Meter() as meter:
         job = ot.map(lambda _: inner(threading.Lock()), range(4), engine=engine)
         rolls, trace = ot.run(job, enable_tracing=True)
-    assert [(span.name.split(".")[-1], span.output) for span in trace.children] == [
+    assert [(span.name, span.output) for span in trace.children] == [
         ("inner", roll) for roll in rolls
     ]
     assert [request.prompt for request in trace.requests] == ["roll"] * 4

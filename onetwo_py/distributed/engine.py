@@ -10,7 +10,8 @@ from weakref import WeakSet
 from onetwo_py.core.dispatch import previewing
 from onetwo_py.core.errors import NotConfiguredError
 from onetwo_py.distributed.cluster import connect
-from onetwo_py.distributed.job import Job, Paths
+from onetwo_py.distributed.job import Job
+from onetwo_py.distributed.serving import Paths
 from onetwo_py.distributed.worker import Worker
 
 _engines: WeakSet[RayEngine] = WeakSet()

@@ -10,45 +10,26 @@ import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from onetwo_py.backends.base import Backend
 from onetwo_py.backends.fake import FakeBackend
-from onetwo_py.backends.path import RequestPath
 from onetwo_py.core import registry, sampling, tracing
-from onetwo_py.core.caching import Cache
 from onetwo_py.core.content import Reply
 from onetwo_py.core.errors import NotConfiguredError, OneTwoError
 from onetwo_py.core.executing import cancel_and_wait
 from onetwo_py.core.extras import require
 from onetwo_py.core.request import Request
 from onetwo_py.distributed.link import Link, LinkLost, detach
-from onetwo_py.distributed.packing import CacheName, Packer
-from onetwo_py.distributed.serving import Answer, Item, Outcome, Step
+from onetwo_py.distributed.packing import Packer
+from onetwo_py.distributed.serving import Answer, Item, Outcome, Paths, Step
 
 _MAX_DEATHS = 3
 
 
 class WorkerDiedError(OneTwoError):
     """An item was running each time that a worker died, the last time alone."""
-
-
-@dataclass(slots=True)
-class Paths:
-    """The request paths of backends that were made on workers: one for all that are alike."""
-
-    caches: dict[CacheName, Cache] = field(default_factory=dict)
-    _paths: dict[object, RequestPath] = field(default_factory=dict)
-
-    def find(self, copy: Backend) -> tuple[RequestPath, Cache | None]:
-        path = copy.path
-        name: Any = path.cache
-        limits = path.limiter.__reduce__()[1], path.max_retries, path.timeout
-        alike = type(copy), copy.model, copy.embed_model, copy.endpoint, name, limits
-        if name and name not in self.caches:
-            self.caches[name] = Cache(name.path, name.mode)
-        return self._paths.setdefault(alike, path), self.caches.get(name)
 
 
 class _Post:
@@ -132,6 +113,8 @@ class Job:
         self.paths = paths
         self._work = fn, registry.copy_registry()
         self._actors, self._per_worker, self._timeout = actors, per_worker, timeout
+        self._span = tracing.current.get()
+        self._spans: list[list[tracing.Trace]] = []
         self._numbers = itertools.count()
         self._posts: list[_Post] = []
         self._homes: dict[Item, _Post] = {}
@@ -146,20 +129,24 @@ class Job:
         await self._post_for(None)
 
     async def close(self) -> None:
+        if self._span:  # Only now, so that they are in the items' order, as on one machine.
+            for child in itertools.chain.from_iterable(self._spans):
+                self._span.adopt(child)
         await cancel_and_wait(self._keepers)
 
     async def run(self, value: object) -> Any:
         """The stand-in for `fn`."""
         item = Item(value)
+        spans: list[tracing.Trace] = []
+        if self._span:
+            self._spans.append(spans)
         try:
             outcome = await self._persist(item)
         finally:
             self._homes.pop(item, None)
             self._changed.set()
             await cancel_and_wait(item.requests)
-        if span := tracing.current.get():
-            for child in outcome.spans:
-                span.adopt(child)
+        spans += outcome.spans
         if outcome.error is not None:
             raise outcome.error
         return outcome.result

@@ -6,13 +6,18 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from onetwo_py.backends.base import Backend
+from onetwo_py.backends.path import RequestPath
 from onetwo_py.core import sampling, tracing
+from onetwo_py.core.caching import Cache
 from onetwo_py.core.content import Reply
 from onetwo_py.core.metering import Budget, meters
 from onetwo_py.core.request import Request
 from onetwo_py.distributed.link import detach
+from onetwo_py.distributed.packing import CacheName
 
 
 class Order(NamedTuple):
@@ -48,6 +53,23 @@ class Answer(NamedTuple):
     reply: Reply | BaseException
     history: int
     retries: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Paths:
+    """The request paths of backends that were made on workers: one for all that are alike."""
+
+    caches: dict[CacheName, Cache] = field(default_factory=dict)
+    _paths: dict[object, RequestPath] = field(default_factory=dict)
+
+    def find(self, copy: Backend) -> tuple[RequestPath, Cache | None]:
+        path = copy.path
+        name: Any = path.cache
+        limits = path.limiter.__reduce__()[1], path.max_retries, path.timeout
+        alike = type(copy), copy.model, copy.embed_model, copy.endpoint, name, limits
+        if name and name not in self.caches:
+            self.caches[name] = Cache(name.path, name.mode)
+        return self._paths.setdefault(alike, path), self.caches.get(name)
 
 
 class Item:
