@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Unpack
 
 from onetwo_py.backends.base import TOOL_OPTIONS, Backend, Common, Piece
-from onetwo_py.backends.local.grammar import grammar_for
+from onetwo_py.backends.local.grammar import NO_CALL, grammar_for
 from onetwo_py.backends.local.loading import Source
 from onetwo_py.backends.local.vocabulary import Prompt, Vocabulary
 from onetwo_py.backends.local.worker import Worker
@@ -78,14 +78,19 @@ class LocalBackend(Backend):
 
     async def _generate(self, builtin: str, prompt: Any, /, **options: Any) -> Reply:
         self._refuse_media(prompt)
-        templated = (await self._ready_vocabulary()).has_template and "formatter" not in options
+        vocabulary = await self._ready_vocabulary()
+        templated = vocabulary.has_template and "formatter" not in options
+        asked = {**self.defaults, **options}
+        grammar = grammar_for(asked)
+        # A history that holds calls tempts a model to make more. NO_CALL would bar thinking too.
+        tempted = asked.get("tool_choice") == "none" and any(turn.tool_calls for turn in prompt)
+        if tempted and not (grammar or vocabulary.thinks):
+            options["extra"] = {**asked.get("extra", {}), "grammar": NO_CALL}
         if builtin != "chat" or templated:
             if "schema" in options:
                 prompt = prompting.describe_schema(prompt, options["schema"], enforced=True)
             return await super()._generate(builtin, prompt, **options)
-        # The default chat keeps tools and schemas to the prompt, so their grammar goes beside it.
-        asked = {**self.defaults, **options}
-        if grammar := grammar_for(asked):
+        if grammar:  # The default chat keeps tools and schemas to the prompt, so it goes beside it.
             options["extra"] = {**asked.get("extra", {}), "grammar": grammar}
         formatted: Reply = await llm.default_chat(prompt, **options)
         return formatted

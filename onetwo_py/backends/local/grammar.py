@@ -23,6 +23,9 @@ _SCHEMAS_BY_NAME = "properties", "patternProperties", "$defs", "definitions"
 _SCHEMAS = "items", "prefixItems", "additionalProperties", "anyOf", "oneOf"
 _COMBINED = frozenset({"allOf", "anyOf", "oneOf", "$ref"})
 
+NO_CALL = f"start: TEXT\nTEXT: /\\s*[^<\\s](?s:.*)/ & ~/(?s:.*){CALL_START}(?s:.*)/\n"
+"""Text with no call in it. Once it had opened a tag, a small model would misspell one instead."""
+
 
 def grammar_for(options: Mapping[str, Any]) -> str | None:
     """The Lark grammar of the replies that `options` allow, unless they allow any text."""

@@ -42,6 +42,7 @@ class Vocabulary:
         self.name = source.name
         self.tokenizer = tokenizer = source.tokenizer()
         self.has_template = bool(tokenizer.chat_template)
+        self.thinks = "think>" in str(tokenizer.chat_template)
         with source.loading():
             self._takes_system = self._shows_system()
             sample = self._sample_chat()
