@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onetwo_py.core.content import Reply, Usage
 from onetwo_py.core.errors import BackendError, RateLimitError
@@ -62,6 +62,9 @@ class Batcher:
             if batch.task and not batch.waiting:
                 self._seal(batch)
                 batch.task.cancel()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._backend,)
 
     def _seal(self, batch: _Batch) -> None:
         if self._filling.get(loop := asyncio.get_running_loop()) is batch:

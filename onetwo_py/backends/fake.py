@@ -65,6 +65,8 @@ class FakeBackend(Backend):
         if request.builtin == "embed":
             return Reply(value=[_embed(str(item)) for item in request.input], usage=Usage(asked))
         answer = self._script.popleft() if self._script else await resolve(self._answer(request))
+        if type(answer) is str:
+            return Reply(answer, usage=Usage(asked, estimate_tokens(answer), 1))
         reply = as_reply(answer, request.builtin)
         if reply.usage.total_tokens:
             return reply

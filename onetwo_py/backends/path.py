@@ -115,6 +115,8 @@ class RequestPath:
         try:
             if request.stream:
                 answer = await self._stream(request)
+            elif self.timeout is None:
+                answer = await self._backend.send(request)
             else:
                 async with asyncio.timeout(self.timeout):
                     answer = await self._backend.send(request)

@@ -74,7 +74,7 @@ class Chunk(Serializable):
         return ChunkList([self, other]) if isinstance(other, Content) else NotImplemented
 
     def __radd__(self, other: Content) -> ChunkList:
-        return ChunkList([other, self])
+        return ChunkList([other, self]) if isinstance(other, Content) else NotImplemented
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -106,7 +106,7 @@ class ChunkList(Serializable):
         return ChunkList([self, other]) if isinstance(other, Content) else NotImplemented
 
     def __radd__(self, other: Content) -> ChunkList:
-        return ChunkList([other, self])
+        return ChunkList([other, self]) if isinstance(other, Content) else NotImplemented
 
 
 @dataclass(frozen=True, slots=True)

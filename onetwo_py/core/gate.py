@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import math
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
@@ -23,7 +22,7 @@ class Gate:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._inside: Counter[Loop] = Counter()
+        self._inside: dict[Loop, int] = {}
         self._queues: WeakValueDictionary[Loop, asyncio.Lock] = WeakValueDictionary()
         self._sleepers: dict[asyncio.Event, Loop] = {}
 
@@ -64,7 +63,10 @@ class Gate:
 
     def _try(self, admit: Admit, loop: Loop) -> float:
         # Those who are waiting for this very caller cannot leave, so it borrows their places.
-        delay = admit(self._inside.total() - sum(self._inside[other] for other in stalled.get()))
+        inside = sum(self._inside.values())
+        for other in stalled.get():
+            inside -= self._inside.get(other, 0)
+        delay = admit(inside)
         if not delay:
-            self._inside[loop] += 1
+            self._inside[loop] = self._inside.get(loop, 0) + 1
         return delay

@@ -116,6 +116,12 @@ def test_bad_messages_are_explained(messages, problem):
         sent(messages)
 
 
+def test_extending_a_list_with_chunks_leaves_it_a_list():
+    parts = ["a"]
+    parts += ot.ChunkList(["b"])
+    assert parts == ["a", ot.Chunk("b")]
+
+
 def test_a_string_is_never_a_path(tmp_path):
     (secret := tmp_path / "secret.txt").write_text("hidden")
     assert sent(str(secret))[0].text == str(secret)
