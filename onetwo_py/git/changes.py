@@ -158,8 +158,11 @@ def _listing(files: list[_File], left_out: Mapping[str, str], room: int) -> str:
     lines: list[str] = []
     for file in files:
         line = f"{_VERBS.get(file.status, 'changed')} {' to '.join(map(_printed, file.paths))}"
-        line += " (+{} -{})".format(*file.lines) if file.lines else ""
-        line += f", not shown: {left_out[file.name]}" if file.name in left_out else ""
+        # Given the reason or the size, a small model writes about those and not about the change.
+        if file.name in left_out:
+            line += " (not shown)"
+        elif file.lines:
+            line += " (+{} -{})".format(*file.lines)
         room -= len(line.encode()) + 1
         if room < 0:
             lines.append(f"and {len(files) - len(lines):,} more files")

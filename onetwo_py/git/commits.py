@@ -92,17 +92,18 @@ async def _compose(path: StrPath, budget: int, options: Options) -> Commit:
     change = staged(Repository(path), budget)
     data = f"{change.files}\n\n{change.diff}".rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", data))])
-    question = f"{fence}\n{data}\n{fence}\n\nWrite the commit message for this change."
+    question = f"{fence}\n{data}\n{fence}\n\nWrite the commit message for what the diff does."
     asked = [Message("system", _INSTRUCTIONS), Message("user", question)]
     said = await llm.generate_object(asked, CommitMessage, **options)
     scope = "-".join(re.findall(r"\w(?:[\w./-]*\w)?", said.scope))
     subject, body = _subject(said.description), _wrapped(said.body)
+    body = "" if _subject(body) == subject else body
     return Commit(said.type, scope, subject, body, said.breaking, change.left_out)
 
 
 def _subject(description: str) -> str:
     subject = _PREFIX.sub("", " ".join(description.split())).rstrip(". ")
-    return subject[0].lower() + subject[1:] if subject.partition(" ")[0][1:].islower() else subject
+    return subject[:1].lower() + subject[1:] if subject.partition(" ")[0][1:].islower() else subject
 
 
 def _wrapped(body: str) -> str:

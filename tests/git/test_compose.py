@@ -28,7 +28,7 @@ def test_a_small_change_is_seen_beside_a_lock_file_and_a_binary(repo):
     assert str(commit) == "feat: add b"
     assert commit.left_out == {"logo.png": "binary", "uv.lock": "lock file"}
     assert "+b = 2\n+c = 3\n+d = 4" in shown
-    assert "added uv.lock (+80000 -0), not shown: lock file" in shown
+    assert "added uv.lock (not shown)" in shown
     assert not any(word in shown for word in ("package-", "PIXELS", "unstaged"))
 
 
@@ -93,6 +93,7 @@ def test_any_file_name_and_any_content_is_data(repo):
     [
         ({"scope": "the (cli)", "breaking": True}, "feat(the-cli)!: add b"),
         ({"description": "feat(x): Add\nb."}, "feat: add b"),
+        ({"body": "Add b."}, "feat: add b"),
         ({"description": "README fixes"}, "feat: README fixes"),
         (
             {"body": "word " * 14 + "#12 is why."},
