@@ -22,7 +22,7 @@ _RULES = {
 }
 _FORM = (
     f"you MUST start your answer with {CALL_START} and write only this:\n"
-    f'{CALL_START}[{{"name": "function_name", "arguments": {{"argument": "value"}}}}]{CALL_END}'
+    f'{CALL_START}{{"name": "function_name", "arguments": {{"argument": "value"}}}}{CALL_END}'
 )
 # Small models hardly ever follow the form until they have seen themselves write it.
 _REHEARSAL = (
@@ -72,7 +72,9 @@ def describe_tools(
 
 def _write_calls(message: Message) -> Message:
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-    return Message(message.role, [content_of(message), CALL_START, _dump(calls), CALL_END])
+    # A tag for each: inside a list, a small model goes on to invent more calls.
+    tags = "\n".join(CALL_START + _dump(call) + CALL_END for call in calls)
+    return Message(message.role, [content_of(message), tags])
 
 
 def _write_results(messages: list[Message]) -> Message:

@@ -36,7 +36,7 @@ def test_tools_are_offered_after_the_users_own_system_text():
 
 
 def test_the_form_is_rehearsed_with_the_tool_that_is_forced():
-    rehearsed = 'Assistant: <tool_call>[{"name": "weather", "arguments": {"city": "..."}}]'
+    rehearsed = 'Assistant: <tool_call>{"name": "weather", "arguments": {"city": "..."}}</'
     assert rehearsed in shown("Go.", tools=TOOLS, tool_choice="weather")
     assert "Assistant: <tool_call>" not in shown([Message("system", "Go.")], tools=TOOLS)
 

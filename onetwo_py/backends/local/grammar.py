@@ -57,9 +57,10 @@ def _lark(start: str, rules: Mapping[str, str]) -> str:
 
 
 def _call_rules(tools: Sequence[ToolSpec], several: bool) -> dict[str, str]:
-    more = '(", " call)*' if several else ""
+    more = f'("\\n"? "{CALL_START}" rest)*' if several else ""
     rules = {
-        "calls": f'"\\n"? "[" call {more} "]{CALL_END}"',
+        "calls": f"rest {more}",
+        "rest": f'"\\n"? call "\\n"? "{CALL_END}"',
         "call": " | ".join(f"call_{n}" for n in range(len(tools))),
     }
     for n, tool in enumerate(tools):
