@@ -19,4 +19,4 @@ llm.generate_text.configure(echo_generate_text)
 assert ot.run(llm.generate_text("Once upon a")) == "Once upon a"
 
 backend.register()
-print(ot.run(llm.generate_text("Once upon a", max_tokens=200)))
+print(ot.run(llm.generate_text("Once upon a", max_tokens=30)))
