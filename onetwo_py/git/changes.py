@@ -20,7 +20,7 @@ _DIFF = (
     *("--find-renames", "--submodule=short", "--ignore-submodules=none"),
 )
 _PATCH = ("--unified=3", "--irreversible-delete", "--src-prefix=a/", "--dst-prefix=b/")
-_VERBS = {"A": "added", "D": "deleted", "R": "renamed", "U": "unmerged"}
+_VERBS = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 def _names(globs: str) -> re.Pattern[str]:
@@ -54,9 +54,9 @@ _KEYS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A line for each of the `files`, the `diff`, and why each file in `left_out` is not in it."""
+    """The names of the `unshown` files, the `diff`, and why each file was `left_out` or cut."""
 
-    files: str
+    unshown: str
     diff: str
     left_out: Mapping[str, str]
 
@@ -65,8 +65,7 @@ class Change:
 class _File:
     status: str
     paths: tuple[str, ...]
-    lines: tuple[int, int] | None
-    """How many were added and deleted. A binary has none."""
+    is_binary: bool
 
     @property
     def name(self) -> str:
@@ -77,7 +76,7 @@ class _File:
         for reason, names in _WITHHELD.items():
             if any(names.match(f"/{path}") for path in self.paths):
                 return reason
-        return None if self.lines else "binary"
+        return "binary" if self.is_binary else None
 
     @property
     def header(self) -> bytes:
@@ -89,6 +88,8 @@ def staged(repository: Repository, budget: int) -> Change:
     files = list(_files(repository))
     if not files:
         raise GitError("Nothing is staged. Stage a change with `git add`.")
+    if conflicts := [file.name for file in files if file.status == "U"]:
+        raise GitError(f"{conflicts[0]} has a conflict. Resolve it, and stage it with `git add`.")
     room = budget * _BYTES_PER_TOKEN
     left_out = {file.name: reason for file in files if (reason := file.withheld)}
     readable = [file for file in files if file.name not in left_out]
@@ -97,7 +98,7 @@ def staged(repository: Repository, budget: int) -> Change:
     patches = _patches(repository, chosen)
     left_out |= {name: _SECRET for name, patch in patches.items() if _KEYS.search(patch)}
 
-    listing = _listing(files, left_out, room // 4)
+    listing = _listing([file for file in files if file.name in left_out], room // 4)
     room -= len(listing.encode())
     waiting = sorted(patches.keys() - left_out.keys(), key=lambda name: (len(patches[name]), name))
     for index, name in enumerate(waiting):
@@ -120,10 +121,9 @@ def _files(repository: Repository) -> Iterator[_File]:
             status = field.rpartition(" ")[2][0]
             statuses[tuple(next(fields) for _ in range(1 + (status in "RC")))] = status
         else:
-            added, deleted, path = field.split("\t", 2)
+            added, _, path = field.split("\t", 2)
             paths = (path,) if path else (next(fields), next(fields))
-            lines = None if added == "-" else (int(added), int(deleted))
-            yield _File(statuses[paths], paths, lines)
+            yield _File(statuses[paths], paths, is_binary=added == "-")
 
 
 def _patches(repository: Repository, files: list[_File]) -> dict[str, bytes]:
@@ -154,21 +154,17 @@ def _cut(patch: bytes, size: int) -> bytes:
     return kept + b"\n[%d more bytes are left out]\n" % (len(patch) - len(kept))
 
 
-def _listing(files: list[_File], left_out: Mapping[str, str], room: int) -> str:
+def _listing(files: list[_File], room: int) -> str:
+    # Given more than the names, a small model writes about these files and not about the diff.
     lines: list[str] = []
     for file in files:
-        line = f"{_VERBS.get(file.status, 'changed')} {' to '.join(map(_printed, file.paths))}"
-        # Given the reason or the size, a small model writes about those and not about the change.
-        if file.name in left_out:
-            line += " (not shown)"
-        elif file.lines:
-            line += " (+{} -{})".format(*file.lines)
-        room -= len(line.encode()) + 1
+        line = f"{' -> '.join(map(_printed, file.paths))} ({_VERBS.get(file.status, 'changed')})"
+        room -= len(line.encode()) + 2
         if room < 0:
             lines.append(f"and {len(files) - len(lines):,} more files")
             break
         lines.append(line)
-    return "\n".join(lines)
+    return f"Also staged, and not shown: {', '.join(lines)}" if lines else ""
 
 
 def _printed(path: str) -> str:

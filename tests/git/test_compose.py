@@ -28,7 +28,7 @@ def test_a_small_change_is_seen_beside_a_lock_file_and_a_binary(repo):
     assert str(commit) == "feat: add b"
     assert commit.left_out == {"logo.png": "binary", "uv.lock": "lock file"}
     assert "+b = 2\n+c = 3\n+d = 4" in shown
-    assert "added uv.lock (not shown)" in shown
+    assert "not shown: logo.png (added), uv.lock (added)" in shown
     assert not any(word in shown for word in ("package-", "PIXELS", "unstaged"))
 
 
@@ -128,6 +128,15 @@ def test_with_nothing_staged_no_request_is_made(repo):
     with pytest.raises(git.GitError, match="Nothing is staged"):
         ot.run(git.compose())
     assert not backend.requests
+
+
+def test_a_conflict_is_named(repo):
+    for text in ("1\n", "2\n", "3\n"):
+        repo.commit({"a": text})
+    with pytest.raises(AssertionError):
+        repo.git("revert", "--no-commit", "HEAD~")
+    with pytest.raises(git.GitError, match="a has a conflict"):
+        compose()
 
 
 @pytest.mark.parametrize("place", ["..", ".git"])
