@@ -27,6 +27,7 @@ from onetwo_py.distributed import RayEngine, WorkerDiedError
 from onetwo_py.distributed.cluster import private_cluster
 from onetwo_py.evaluation import exact_match
 from tests.standins import OpenAIStandIn
+from tests.test_docs import ROOT, program_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
@@ -415,3 +416,9 @@ def test_workers_that_cannot_start_are_reported(engine):
     with RayEngine(1, timeout=0.5, num_gpus=1) as stuck, pytest.raises(NotConfiguredError) as info:
         on(stuck, abs, [1])
     assert "timeout=0.5" in str(info.value)
+
+
+def test_the_manuals_example_runs(ray):
+    # It is fenced as `py` so that it runs here, on this cluster, and starts no other.
+    exec(program_of(ROOT / "docs" / "distributed.md", "py"), names := {})
+    assert "Name a fish." in names["answers"][0]

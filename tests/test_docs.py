@@ -15,12 +15,12 @@ ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^(`{3,})(\w*)[^\n]*\n(.*?)^\1$", re.MULTILINE | re.DOTALL)
 
 
-def program_of(page):
+def program_of(page, language="python"):
     """The page with all but its Python blanked, so that errors name the page's own lines."""
     text = page.read_text(encoding="utf-8")
     lines = [""] * text.count("\n")
     for block in BLOCK.finditer(text):
-        if block[2] == "python":
+        if block[2] == language:
             first, code = text.count("\n", 0, block.start(3)), block[3].splitlines()
             lines[first : first + len(code)] = code
     return "\n".join(lines) + "\n"

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from onetwo_py.agents import calls
 from onetwo_py.agents.calls import ReadyCall, ToolError
-from onetwo_py.agents.endings import with_objects
 from onetwo_py.agents.tools import ToolRegistry
 from onetwo_py.agents.transcript import FROM_TOOL
 from onetwo_py.builtins import llm
@@ -55,6 +54,8 @@ class TurnState:
         self.options = dict(settings)
         self.tools: ToolRegistry = self.options.pop("tools")
         if (objects := self.options.pop("objects", None)) is not None:
+            from onetwo_py.agents.endings import with_objects
+
             self.tools = with_objects(self.tools, objects)
         self._choices = [choice] if (choice := self.options.pop("tool_choice", None)) else []
         self.response_format = self.options.pop("response_format", None)

@@ -151,7 +151,11 @@ class Pet:
 @pytest.mark.parametrize("method", ["schema", "tool"])
 def test_objects_are_valid_at_the_first_attempt(method):
     use(SMOL, max_tokens=80)
-    cases = [("Rex is a dog of 4.", Pet), ("Rooms 101 and 102 are closed.", list[int]), ("Is ice hot?", bool)]
+    cases = [
+        ("Rex is a dog of 4.", Pet),
+        ("Rooms 101 and 102 are closed.", list[int]),
+        ("Is ice hot?", bool),
+    ]
     asks = (llm.generate_object(text, cls, max_attempts=1, method=method) for text, cls in cases)
     assert [type(value) for value in ot.run(ot.parallel(*asks))] == [Pet, list, bool]
 
