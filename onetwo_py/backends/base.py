@@ -134,8 +134,6 @@ class Backend:
         )
 
     async def _compute(self, builtin: str, *args: Any) -> Any:
-        if builtin == "score_text" and (isinstance(args[1], str) or not args[1]):
-            raise ValueError(f"score_text needs a list of targets, but got {args[1]!r}.")
         model = self.embed_model if builtin == "embed" and self.embed_model else self.model
         return (
             await self._ask(make_request(builtin, model, args, {}, endpoint=self.endpoint))

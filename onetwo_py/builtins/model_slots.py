@@ -50,6 +50,8 @@ class ModelBuiltin(Builtin[P, T]):
 
     async def _invoke(self, binding: Binding, args: Args, kwargs: Kwargs) -> Any:
         args, kwargs = (self._read(args[0]), *args[1:]), settle(kwargs)
+        if self.name == "score_text" and (isinstance(args[1], str) or not len(args[1])):
+            raise ValueError(f"score_text needs a list of targets, but got {args[1]!r}.")
         with streaming.Redirect(None):  # What is generated on the way is not the answer.
             if not (watched() and self._is_request(binding)):
                 return await resolve(call(binding, args, kwargs))

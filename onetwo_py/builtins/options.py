@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from onetwo_py.core.content import ToolSpec
@@ -59,6 +59,8 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _settle_tools(tools: Sequence[ToolLike], choice: Any) -> dict[str, Any]:
+    if not isinstance(tools, Iterable) or isinstance(tools, Mapping):
+        raise TypeError(f"tools is a list, as in tools=[f], not {tools!r:.80}.")
     specs = [tool if type(tool) is ToolSpec else _spec_of(tool) for tool in tools]
     names = [spec.name for spec in specs]
     if len(set(names)) < len(names):

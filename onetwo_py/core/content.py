@@ -182,7 +182,7 @@ def _flatten(content: object, kinds: tuple[type, ...]) -> Iterator[Any]:
     else:
         raise TypeError(
             f"Expected text or a Chunk, got {type(content).__name__}: {content!r:.80}. "
-            "Await an Executable first; attach a file with Chunk.from_file(path)."
+            "To attach a file, use Chunk.from_file(path)."
         )
 
 

@@ -125,11 +125,20 @@ class MapError(OneTwoError):
         self.results = list(results)
 
 
+_ELSEWHERE = {
+    "model": "A backend chooses the model, as in ot.backend('openai:NAME').register().",
+    "stream": "To stream, loop over ot.stream(...) of the call.",
+}
+"""Options of other libraries, and what takes their place here."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The sentence that follows an unknown name: the nearest known one, or all of them."""
     import difflib
 
     names = sorted(known)
+    if word in _ELSEWHERE and "temperature" in names:
+        return _ELSEWHERE[word]
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -7,13 +7,28 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Generator
 from contextvars import copy_context
-from typing import Any, Generic, Literal, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 from onetwo_py.core import registry, sampling
 
 P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+
+_NOT_THE_RESULT = (
+    "This is an Executable, not its result. Get the result with `await e` in async code, "
+    "or with `ot.run(e)` elsewhere."
+)
 
 
 class Executable(sampling.Arguments, Generic[T_co]):
@@ -35,15 +50,23 @@ class Executable(sampling.Arguments, Generic[T_co]):
         return (*self._args, *self._kwargs.values())
 
     def __repr__(self) -> str:
-        return f"<Executable {name_of(self._fn)}: await it, or pass it to ot.run>"
+        name = getattr(getattr(self._fn, "__self__", None), "name", None) or name_of(self._fn)
+        return f"<Executable {name}: await it, or pass it to ot.run>"
 
     def _refuse(self, *_: object) -> NoReturn:
-        raise TypeError(
-            "This is an Executable, not its result. Get the result with `await e` in async code, "
-            "or with `ot.run(e)` elsewhere."
-        )
+        raise TypeError(_NOT_THE_RESULT)
 
     __bool__ = __str__ = __format__ = _refuse
+
+    if not TYPE_CHECKING:  # A type checker should go on flagging these.
+        __iter__ = __contains__ = __getitem__ = __add__ = __radd__ = _refuse
+        __hash__ = object.__hash__
+
+        def __eq__(self, other):
+            return self._refuse() if isinstance(other, str | int | float) else self is other
+
+        def __getattr__(self, name):
+            raise AttributeError(f"There is no {name!r} here. {_NOT_THE_RESULT}")
 
 
 def name_of(fn: object) -> str:
@@ -67,6 +90,8 @@ def check_awaitable(e: object, taker: str) -> None:
         return
     if isinstance(e, list | tuple) or inspect.isgenerator(e):
         hint = "Combine several with ot.parallel(*executables)."
+    elif hasattr(e, "__anext__"):
+        hint = "Loop over it with `for` or `async for`."
     elif callable(e):
         hint = "Call the function first."
     else:

@@ -7,7 +7,7 @@ import functools
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeVar
 
 from onetwo_py.core import sampling
@@ -182,7 +182,8 @@ def map(
 
     >>> ot.run(ot.map(llm.instruct, questions, concurrency=16))
     """
-    job = _Job(fn, list(items), concurrency, on_error, progress, engine)
+    job = _Job(fn, items, concurrency, on_error, progress, engine)
+    job = replace(job, items=list(items))
 
     async def map() -> list[Any]:
         async with aclosing(_batches(job, lazy=False)) as batches:

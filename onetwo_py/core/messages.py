@@ -47,7 +47,9 @@ def as_messages(given: MessagesLike) -> list[Message]:
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         return [Message("user", given)]  # Raises the error that says what content may be.
     items: list[Any] = list(given)
-    if _is_content(items) and not all(isinstance(item, str) for item in items):
+    if all(isinstance(item, Content) for item in items) and any(
+        not isinstance(item, str) for item in items
+    ):
         return [Message("user", items)]
     return [message for item in items for message in as_messages(item)]
 
@@ -56,8 +58,6 @@ def as_prompt(given: MessagesLike) -> str | ChunkList | list[Message]:
     """A `str` for text, a `ChunkList` with media, and messages only where roles matter."""
     if isinstance(given, str):
         return given
-    if isinstance(given, list | tuple) and _is_content(given):
-        return ChunkList(given).simplified()
     messages = as_messages(given)
     if len(messages) == 1 and messages[0].role == "user":
         return content_of(messages[0])
@@ -71,7 +71,8 @@ def as_content(given: MessagesLike) -> str | ChunkList:
         return prompt
     if len(prompt) != 1:
         raise TypeError(
-            f"This takes one prompt, not {len(prompt)} messages. Use llm.chat for turns."
+            f"This takes one prompt, not {len(prompt)} messages. Use llm.chat for turns, "
+            "or ot.map for a call on each."
         )
     return content_of(prompt[0])
 
@@ -81,10 +82,6 @@ def content_of(message: Message) -> str | ChunkList:
     if isinstance(message.content, str):
         return message.content
     return ChunkList(part for part in message.content if isinstance(part, Chunk)).simplified()
-
-
-def _is_content(items: Sequence[Any]) -> bool:
-    return all(isinstance(item, str | Chunk | ChunkList) for item in items)
 
 
 def _from_dict(data: Mapping[str, Any]) -> Message:

@@ -35,6 +35,8 @@ def run(e: Awaitable[Any], *, enable_tracing: bool = False, budget: Budget | Non
     >>> answer, trace = ot.run(llm.instruct("Name a fish."), enable_tracing=True)
     """
     check_awaitable(e, "ot.run")
+    if budget is not None and not isinstance(budget, Budget):
+        raise TypeError(f"budget is an ot.Budget(requests=..., tokens=...), not {budget!r:.80}.")
     configuration = registry.copy_registry()  # Read here, since the run may move to a thread.
 
     async def main() -> Any:

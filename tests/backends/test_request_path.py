@@ -212,8 +212,8 @@ def test_a_limit_that_never_lifts_stops_the_job_and_the_next_run_starts_afresh()
     assert ot.run(llm.chat("Hi")) == "ok"
 
 
-def test_many_calls_to_a_limited_server_all_finish_in_order():
-    with OpenAIStandIn(rate=100) as server:
+def test_500_calls_to_a_server_that_allows_ten_a_second_all_finish_in_order():
+    with OpenAIStandIn(rate=10) as server:
         server.backend(api="chat", max_retries=0).register()
         prompts = [str(n) for n in range(500)]
         assert ot.run(ot.map(llm.instruct, prompts)) == [f"Echo: {p}" for p in prompts]

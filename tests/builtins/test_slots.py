@@ -93,6 +93,12 @@ def test_a_misspelt_option_is_refused_at_once(mistake):
         mistake()
 
 
+@pytest.mark.parametrize(("option", "hint"), [("model", "ot.backend"), ("stream", "ot.stream")])
+def test_another_librarys_option_gets_directions(option, hint):
+    with pytest.raises(OptionError, match=hint):
+        llm.instruct("x", **{option: True})
+
+
 @pytest.mark.parametrize("bad", [{"max_tokens": 0}, {"temperature": "hot"}, {"stop": ""}])
 def test_a_bad_value_is_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):

@@ -107,7 +107,7 @@ def test_media_join_the_text_beside_them():
         ({"role": "user", "text": "x"}, "a 'role' and a 'content'"),
         ([], "no messages"),
         (b"bytes", "Chunk.from_file"),
-        (llm.instruct("x"), "Await an Executable"),
+        (llm.instruct("x"), "not its result"),
     ],
     ids=range(5),
 )
@@ -120,6 +120,12 @@ def test_extending_a_list_with_chunks_leaves_it_a_list():
     parts = ["a"]
     parts += ot.ChunkList(["b"])
     assert parts == ["a", ot.Chunk("b")]
+
+
+@pytest.mark.parametrize("slot", [llm.embed, llm.generate_text])
+def test_several_texts_are_never_fused_into_one(slot):
+    with pytest.raises(TypeError, match=r"ot\.map"):
+        ot.preview(slot(["one", "two"]))
 
 
 def test_a_string_is_never_a_path(tmp_path):

@@ -26,9 +26,20 @@ def test_an_executable_is_lazy_and_runs_again_with_what_is_configured_then():
     assert ot.run(e) == "A"
 
 
-@pytest.mark.parametrize("misuse", [lambda e: f"{e}", bool, str])
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda e: f"{e}",
+        bool,
+        str,
+        list,
+        lambda e: e == "yes",
+        lambda e: "a" + e,
+        lambda e: e.strip(),
+    ],
+)
 def test_an_executable_taken_for_its_result_says_to_await_it(misuse):
-    with pytest.raises(TypeError, match="await"):
+    with pytest.raises((TypeError, AttributeError), match="await"):
         misuse(llm.generate_text("a"))
 
 
