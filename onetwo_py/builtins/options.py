@@ -79,7 +79,7 @@ def _settle_tools(tools: Sequence[ToolLike], choice: Any) -> dict[str, Any]:
     return {"tools": specs} if choice is None else {"tools": specs, "tool_choice": choice}
 
 
-def _spec_of(tool: ToolLike) -> ToolSpec:
+def _spec_of(tool: Any) -> ToolSpec:
     if isinstance(spec := getattr(tool, "spec", tool), ToolSpec):
         return spec
     if isinstance(tool, Mapping):
