@@ -15,7 +15,7 @@ def onetwo(*words, piped=b"", **environment):
 
 
 def test_piped_input_follows_the_prompt_and_the_environment_names_the_model():
-    assert onetwo("ask", "Sum", "up:", piped=b"\xef\xbb\xbfa\r\nb", ONETWO_MODEL="echo") == (
+    assert onetwo("ask", "Sum", "up:", piped=b"\xef\xbb\xbfa\r\nb\r\n", ONETWO_MODEL="echo") == (
         0,
         "Task: Sum up:\n\na\nb\nAnswer:\n",
         "",
