@@ -26,7 +26,6 @@ from onetwo_py.core.executing import (
     with_backend,
     with_registry,
 )
-from onetwo_py.core.mapping import Failure, imap, map
 from onetwo_py.core.metering import Budget, Meter
 from onetwo_py.core.registry import RegistryContext, copy_registry
 from onetwo_py.core.request import Request
@@ -36,14 +35,22 @@ from onetwo_py.core.tracing import Trace, trace, traced
 
 if TYPE_CHECKING:
     from onetwo_py.core.caching import Cache
+    from onetwo_py.core.mapping import Failure, imap, map
     from onetwo_py.evaluation import compare, evaluate
 else:
-    _ON_FIRST_USE = {"Cache": "core.caching", "compare": "evaluation", "evaluate": "evaluation"}
+    _ON_FIRST_USE = {
+        "Cache": "core.caching",
+        **dict.fromkeys(["Failure", "imap", "map"], "core.mapping"),
+        **dict.fromkeys(["compare", "evaluate"], "evaluation"),
+    }
 
     def __getattr__(name: str) -> Any:
         if name not in _ON_FIRST_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"onetwo_py.{_ON_FIRST_USE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
 __all__ = [

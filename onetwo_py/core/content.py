@@ -10,7 +10,6 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 from onetwo_py.core.errors import suggest
@@ -41,6 +40,7 @@ class Chunk(Serializable):
     def from_file(cls, path: str | PathLike[str], content_type: str | None = None) -> Chunk:
         """An image, a sound, a video or a PDF by its extension; any other file as UTF-8 text."""
         import mimetypes
+        from pathlib import Path
 
         file = Path(path).expanduser()
         known = mimetypes.MimeTypes()  # Python's own table, the same on every machine.
