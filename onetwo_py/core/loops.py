@@ -17,6 +17,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, TypeVar, cast
 
 from onetwo_py.core import sampling
+from onetwo_py.core.interrupts import Interrupts
 
 T = TypeVar("T")
 Loop = asyncio.AbstractEventLoop
@@ -41,11 +42,11 @@ class _ThisThread(threading.local):
 _thread = _ThisThread()
 
 
-def run_sync(awaitable: Awaitable[T]) -> T:
-    """Waits for `awaitable`, from any thread, whether or not a loop is running there."""
+def run_sync(work: Callable[[], Awaitable[T]]) -> T:
+    """Waits for `work()`, from any thread, whether or not a loop is running there."""
     loop = _borrow()
     try:
-        return _drive(loop, awaitable)
+        return _drive(loop, work)
     finally:
         _give_back(loop)
 
@@ -54,7 +55,7 @@ def iterate_sync(batches: AsyncGenerator[list[T], None]) -> Iterator[T]:
     """The items of `batches`, for a plain `for`. The work pauses while the caller has one."""
     loop = _borrow()
     try:
-        while (batch := _drive(loop, anext(batches, None))) is not None:
+        while (batch := _drive(loop, lambda: anext(batches, None))) is not None:
             iterating = _thread.iterating
             iterating.add(loop)
             try:
@@ -63,11 +64,11 @@ def iterate_sync(batches: AsyncGenerator[list[T], None]) -> Iterator[T]:
                 iterating.discard(loop)
     finally:
         if not cast(Any, batches).ag_running:
-            _drive(loop, batches.aclose())
+            _drive(loop, batches.aclose)
         _give_back(loop)
 
 
-def _drive(loop: Loop, awaitable: Awaitable[T]) -> T:
+def _drive(loop: Loop, work: Callable[[], Awaitable[T]]) -> T:
     outer = asyncio._get_running_loop()
     context = copy_context()
     if outer or _thread.iterating:
@@ -76,20 +77,24 @@ def _drive(loop: Loop, awaitable: Awaitable[T]) -> T:
 
     async def then_stop() -> T:
         try:
-            return await awaitable
+            return await work()
         finally:
             loop.stop()
 
-    task = asyncio.Task(then_stop(), loop=loop, context=context)
-    try:
-        while not task.done():
-            _spin(loop)
-    except BaseException:
-        _cancel_all(loop)
-        if task.done() and not task.cancelled():
-            task.exception()  # The interrupt is raised below, so asyncio need not log it.
-        raise
-    return task.result()
+    with Interrupts(loop) as interrupts:
+        task = asyncio.Task(then_stop(), loop=loop, context=context)
+        try:
+            while not task.done():
+                _spin(loop)
+                interrupts.check()
+        except BaseException:
+            _cancel_all(loop)
+            if task.done() and not task.cancelled():
+                task.exception()  # The interrupt is raised below, so asyncio need not log it.
+            raise
+        result = task.result()
+        del task  # Freeing it runs a callback, in which an unguarded Ctrl-C would be dropped.
+    return result
 
 
 def _spin(loop: Loop) -> None:
@@ -107,8 +112,8 @@ def _spin(loop: Loop) -> None:
         finally:
             finished.set()
 
-    threading.Thread(target=spin, name="onetwo-run", daemon=True).start()
     try:
+        threading.Thread(target=spin, name="onetwo-run", daemon=True).start()
         while not finished.wait(0.1):  # A bounded wait lets Ctrl-C through on every platform.
             pass
     except BaseException:
@@ -176,7 +181,7 @@ def _close(loop: Loop) -> None:
         if closing := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(closing, timeout=_GRACE_SECONDS)
 
-    _drive(loop, shut_down())
+    _drive(loop, shut_down)
     loop.close()
     _had_tasks.discard(loop)
 

@@ -46,7 +46,7 @@ def run(e: Awaitable[Any], *, enable_tracing: bool = False, budget: Budget | Non
         with budget or nullcontext():
             return await (traced(e) if enable_tracing else e)
 
-    return loops.run_sync(main())
+    return loops.run_sync(main)
 
 
 def preview(e: Awaitable[Any], replies: Iterable[Any] = ()) -> Requests:

@@ -232,3 +232,39 @@ def test_ctrl_c_sends_nothing_new_keeps_replies_and_leaves_the_next_run_working(
     command = [sys.executable, "-W", "error", "-c", INTERRUPTED, tmp_path / "run.db", where]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout.split(), done.stderr) == (["40", "90"], "")
+
+
+INTERRUPTED_ANYWHERE = """
+import asyncio, random, signal
+from onetwo_py import ot
+from onetwo_py.builtins import llm
+
+async def endless(prompt):
+    while True:
+        await asyncio.sleep(0)
+        yield "word"
+
+llm.generate_text.configure(endless)
+signal.signal(signal.SIGALRM, lambda *where: signal.getsignal(signal.SIGINT)(*where))
+moments = random.Random(0)
+
+def listen():
+    for n, piece in enumerate(ot.stream(llm.generate_text("Go"))):
+        if not n:  # Python drops an interrupt that lands in a finalizer, so it is pressed again.
+            signal.setitimer(signal.ITIMER_REAL, moments.uniform(0.0001, 0.001), 3)
+
+for _ in range(300):
+    try:
+        listen()
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert ot.run(asyncio.sleep(0, "still works")) == "still works"
+"""
+
+
+def test_ctrl_c_at_any_moment_of_a_stream_is_a_keyboard_interrupt():
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_ANYWHERE], capture_output=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr.decode()
