@@ -46,16 +46,11 @@ def replay(folder, count=20_000):
             backend.cache.rewind()
             assert len(ot.run(ot.with_backend(job, backend))) == count
 
-        async def in_turn_dspy():
-            return [await theirs.acall(prompt) for prompt in prompts]
-
-        ours(in_turn())
-        ot.run(in_turn_dspy())
-        paid = server.counts["requests"]
+        # The warm-up round fills both caches.
         looped, peer = race(
             lambda: ours(in_turn()), lambda: [theirs(p) for p in prompts], per=count, rounds=2
         )
-        assert server.counts["requests"] == paid
+        assert server.counts["requests"] == 2 * count
     compare(f"Replay of {count:,} calls, each", looped, "dspy", peer, target=3)
 
 

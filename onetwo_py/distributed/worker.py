@@ -50,7 +50,7 @@ class Worker:
             started.set_result(asyncio.get_running_loop())
             await asyncio.Event().wait()
 
-        threading.Thread(target=loops.run_sync, args=(stay(),), name="items", daemon=True).start()
+        threading.Thread(target=loops.run_sync, args=(stay,), name="items", daemon=True).start()
         self._items_loop = started.result()
 
     async def open(self, name: str) -> None:
