@@ -47,6 +47,6 @@ class Interrupts:
 
     def __exit__(self, *exception: object) -> None:
         self._inside = False
-        if self._previous is not None and signal.getsignal(signal.SIGINT) is self:
-            signal.signal(signal.SIGINT, self._previous)
+        if (previous := self._previous) and signal.getsignal(signal.SIGINT) is self:
+            signal.signal(signal.SIGINT, previous)
         self.check()
