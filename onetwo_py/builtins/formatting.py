@@ -42,3 +42,9 @@ def _inert(message: Message) -> ChunkList:
     """The content, with any line that would read as the start of a turn indented."""
     chunks = ChunkList(content_of(message))
     return ChunkList(_ROLE_MARKER.sub("  ", str(c)) if c.is_text else c for c in chunks)
+
+
+def fenced(body: str, info: str = "") -> str:
+    """`body` in a Markdown fence that nothing in it can close."""
+    fence = "`" * (max(map(len, re.findall("`+", body)), default=0) + 1)
+    return "\n".join(filter(None, [f"{fence:`<3}{info}", body, f"{fence:`<3}"]))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from onetwo_py.core.secrets import holds_secret, named_like_secret
 from onetwo_py.git.repository import GitError, Repository
 
 _BYTES_PER_TOKEN = 4
@@ -44,12 +45,6 @@ _WITHHELD = {
     ),
     "generated": _names("*.min.js *.min.css *.js.map *.css.map"),
 }
-_KEYS = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY"
-    rb"|(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|hf_|xox[abp]-)"
-    rb"(?<![a-z]sk-)(?=[\w-]{0,200}[A-Z0-9])[\w-]{28}|A[KS]IA[0-9A-Z]{16}|AIza[\w-]{35}"
-    rb"|://[^\s:/@]{1,100}:[^\s/@$<{]{8,200}@"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +68,8 @@ class _File:
 
     @property
     def withheld(self) -> str | None:
+        if any(named_like_secret(path.rpartition("/")[2]) for path in self.paths):
+            return _SECRET
         for reason, names in _WITHHELD.items():
             if any(names.match(f"/{path}") for path in self.paths):
                 return reason
@@ -96,7 +93,9 @@ def staged(repository: Repository, budget: int) -> Change:
     chosen = readable[: room * 3 // 4 // _LEAST_PER_FILE]
     left_out |= {file.name: "over the budget" for file in readable[len(chosen) :]}
     patches = _patches(repository, chosen)
-    left_out |= {name: _SECRET for name, patch in patches.items() if _KEYS.search(patch)}
+    for name, patch in patches.items():
+        if holds_secret(patch.decode(errors="replace")):
+            left_out[name] = _SECRET
 
     listing = _listing([file for file in files if file.name in left_out], room // 4)
     room -= len(listing.encode())

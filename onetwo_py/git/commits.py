@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Unpack, get_args
 
 from onetwo_py.builtins import llm
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.builtins.options import Options
 from onetwo_py.core.content import Message
 from onetwo_py.core.executing import Executable
@@ -92,8 +93,7 @@ def compose(
 async def _compose(path: StrPath, budget: int, options: Options) -> Commit:
     change = staged(Repository(path), budget)
     data = f"{change.unshown}\n\n{change.diff}".strip("\n")
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", data))])
-    question = f"{fence}\n{data}\n{fence}\n\nWrite the commit message for what the diff does."
+    question = f"{fenced(data)}\n\nWrite the commit message for what the diff does."
     asked = [Message("system", _INSTRUCTIONS), Message("user", question)]
     said = await llm.generate_object(asked, CommitMessage, **options)
     scope = "-".join(re.findall(r"\w(?:[\w./-]*\w)?", said.scope))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onetwo_py.core.extras import MissingExtraError
+from onetwo_py.core.secrets import holds_secret
 from onetwo_py.retrieval import chunking, reading
 from onetwo_py.retrieval.documents import Document, digest
 from onetwo_py.retrieval.embedding import Embedder
@@ -19,7 +20,7 @@ from onetwo_py.retrieval.store import Entry, Store
 Item = str | Document | os.PathLike[str]
 
 _BATCH_CHUNKS = 4096
-_HOLDS_KEY = "it holds what looks like a secret key"
+_HOLDS_KEY = "it holds what looks like a secret key or a password"
 
 
 class LeftOutWarning(UserWarning):
@@ -138,7 +139,7 @@ class Addition:
             reason = getattr(error, "strerror", None) or str(error)
             self.report.unreadable[str(path)] = reason.rstrip(".")
             return
-        if not named and any(map(reading.holds_key, pages)):
+        if not named and any(map(holds_secret, pages)):
             self.report.skipped[str(path)] = _HOLDS_KEY
             del self._seen[name]
         else:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onetwo_py.core.extras import require
+from onetwo_py.core.secrets import named_like_secret
 
 MAX_BYTES = 200_000_000
 
@@ -30,21 +31,6 @@ _HASH_IS_COMMENT = (
 )
 _NAMES = re.compile(r"readme|licen[cs]e|copying|change(log|s)|news|install|makefile|dockerfile")
 _JUNK = re.compile(r"[.~].*|node_modules|__pycache__|__macosx|site-packages|.*\.(egg-info|min\.js)")
-_SECRET_NAME = re.compile(
-    r"(.*[-_. ])?(secrets?|credentials?|passwords?|api[-_ ]?keys?)\.(?!md$|rst$|pdf$)\w+"
-    r"|(.*[-_. ])?(tokens?|keys?)\.txt|local_settings\.py"
-)
-# Each is searched for alone, since a literal start is found many times faster than a choice.
-_KEYS = [
-    re.compile(pattern)
-    for pattern in (
-        r"PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{40}",
-        r"sk-(?<![\w-]sk-)(?=[\w-]{0,80}[a-z])(?=[\w-]{0,80}[A-Z])(?=[\w-]{0,80}\d)[\w-]{32}",
-        r"AIza[\w-]{35}",
-        r"AKIA(?![A-Z0-9]{9}EXAMPLE)[A-Z0-9]{16}\b",
-        r"gh[pousr]_(?=[A-Za-z]{0,35}\d)[A-Za-z0-9]{36}",
-    )
-]
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, str | None]]:
@@ -81,7 +67,7 @@ def _objection(path: Path, root: Path, ignored: set[Path]) -> str | None:
     if os.path.isdir(path):  # noqa: PTH112
         marks = (os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
         return "a virtual environment" if any(marks) else None
-    if _SECRET_NAME.fullmatch(name):
+    if named_like_secret(name):
         return "named like a secret"
     if path.suffix.lower() in _KINDS or _NAMES.fullmatch(name):
         return None
@@ -96,11 +82,6 @@ def _ignored_by_git(folder: Path) -> set[Path]:
     except OSError:
         return set()
     return {folder / os.fsdecode(name) for name in done.stdout.split(b"\0") if name}
-
-
-def holds_key(text: str) -> bool:
-    """Whether `text` has a private key, or an API key of a well-known form."""
-    return any(pattern.search(text) for pattern in _KEYS)
 
 
 def has_headings(name: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from onetwo_py import backends
 from onetwo_py.agents import Chat, Tool
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.builtins.options import settle
 from onetwo_py.core.executing import Registers
 from onetwo_py.core.files import StrPath, write_atomically
@@ -106,4 +107,4 @@ def _chunk(tool: Tool[..., Any]) -> str:
             f"here, with @tool and\n# all that it needs, and delete the line `eval: false`.\n"
             + source
         )
-    return syntax.fenced(f"#| include: false\n{code.rstrip()}", "{python}") + "\n\n"
+    return fenced(f"#| include: false\n{code.rstrip()}", "{python}") + "\n\n"

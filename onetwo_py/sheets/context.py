@@ -9,9 +9,9 @@ from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.core.content import Chunk, ChunkList, Content
 from onetwo_py.sheets.python import documentation
-from onetwo_py.sheets.syntax import fenced
 
 _ROWS, _COLUMNS, _ENTRIES, _CHARACTERS = 5, 100, 200, 20_000
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.core import registry
 from onetwo_py.core.content import Chunk, ChunkList
 from onetwo_py.core.errors import suggest
 from onetwo_py.sheets.context import run_context
 from onetwo_py.sheets.python import run_python
-from onetwo_py.sheets.syntax import INERT, fenced
+from onetwo_py.sheets.syntax import INERT
 
 Engine = Callable[[str, dict[str, Any]], object]
 E = TypeVar("E", bound=Engine)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.core.content import Chunk, Part, Thinking, ToolCall, ToolResult
 from onetwo_py.core.errors import suggest
 from onetwo_py.core.serial import decode, encode
-from onetwo_py.sheets.syntax import fenced
 
 UNWRITABLE = re.compile("[\r\0\ud800-\udfff]")
 """What does not survive in a text file, or in an editor."""

@@ -18,6 +18,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from onetwo_py.agents import Tool, ToolRegistry, TurnState
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.core import running, streaming
 from onetwo_py.core.content import ROLES, Chunk, Reply, ToolCall
 from onetwo_py.core.executing import Registers
@@ -128,7 +129,7 @@ class Renderer:
         options |= given
         items: list[Item] = []
         if options["echo"]:
-            items.append(syntax.fenced(code.strip("\n"), chunk.kind) + "\n")
+            items.append(fenced(code.strip("\n"), chunk.kind) + "\n")
         if options["eval"]:
             first = chunk.end - 1 - code.count("\n")
             cell = Cell(self._sheet, first, asis=options["results"] == "asis")
@@ -152,7 +153,7 @@ class Renderer:
             if not options["error"]:
                 line = self._line_of(error, chunk)
                 raise SheetError(f"The {{{chunk.kind}}} chunk failed. {what}", line) from error
-            cell.output.append(Chunk(syntax.fenced(what)))
+            cell.output.append(Chunk(fenced(what)))
         finally:
             if self._pinned:
                 self._pinned.register()
@@ -201,7 +202,7 @@ class Renderer:
                 if isinstance(piece, Chunk):
                     yield [piece]
                 elif options["results"] != "hide" and (text := piece.getvalue().rstrip()):
-                    yield self._as_sheet(text, depth) if cell.asis else [syntax.fenced(text) + "\n"]
+                    yield self._as_sheet(text, depth) if cell.asis else [fenced(text) + "\n"]
 
     def _as_sheet(self, text: str, depth: int) -> list[Item]:
         if depth >= _MAX_ASIS_DEPTH:

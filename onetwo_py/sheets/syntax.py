@@ -145,12 +145,6 @@ def paragraphs(text: str) -> list[tuple[int, int, bool]]:
     return found
 
 
-def fenced(body: str, info: str = "") -> str:
-    """`body` in a fence that nothing in it can close."""
-    fence = "`" * (max(map(len, re.findall("`+", body)), default=0) + 1)
-    return "\n".join(filter(None, [f"{fence:`<3}{info}", body, f"{fence:`<3}"]))
-
-
 def trim(text: str) -> tuple[str, str, str]:
     """The blank lines that open `text`, the rest, and the blank lines that close it."""
     start = len(text) - len(text.lstrip(" \t\n"))

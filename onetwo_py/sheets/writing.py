@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from onetwo_py.builtins.formatting import fenced
 from onetwo_py.core.content import Chunk, Message, Part, Role
 from onetwo_py.sheets import syntax
 from onetwo_py.sheets.records import UNWRITABLE, to_json, write_record
@@ -72,7 +73,7 @@ def _harmless(text: str) -> str:
     for start, end, unruly in syntax.paragraphs(text):
         paragraph = "\n".join(lines[start:end])
         if unruly or syntax.LOOKS_LIVE.search(paragraph):
-            written += [*lines[done:start], syntax.fenced(paragraph, "{verbatim}")]
+            written += [*lines[done:start], fenced(paragraph, "{verbatim}")]
             done = end
     return "\n".join([*written, *lines[done:]])
 

@@ -7,6 +7,7 @@ import pytest
 
 from onetwo_py import git, ot
 from onetwo_py.backends import FakeBackend, LocalBackend
+from tests.secrets import HARMLESS, SECRETS
 
 FIELDS = {"description": "add b", "type": "feat", "scope": "", "body": "", "breaking": False}
 
@@ -37,13 +38,12 @@ def test_a_small_change_is_seen_beside_a_lock_file_and_a_binary(repo):
     [
         *((name, "") for name in (".env", "a/.ENV.local", "prod.env", "tls.key", ".ssh/config")),
         *((name, "") for name in ("id_ed25519", "k8s/secrets.yaml", ".npmrc", "a.tfvars")),
-        ("notes.txt", "-----BEGIN OPENSSH PRIVATE " + "KEY-----"),
-        ("app.py", "key = 'sk-" + "a1" * 20 + "'"),
-        ("db.yaml", "url: postgres://me:" + "long-password@db/app"),
+        *((name, "") for name in ("Passwords.txt", "src/api_keys.py", "hf_token.txt")),
+        *(("app.py", secret) for secret in SECRETS),
     ],
 )
 def test_what_may_be_a_secret_is_named_and_not_sent(name, content, repo):
-    repo.stage({name: f"HUSH\n{content}\n", "secrets.py": "open = 'task-" + "a1" * 20 + "'\n"})
+    repo.stage({name: f"HUSH\n{content}\n", "secrets.md": "open\n" + HARMLESS})
     commit, shown = compose()
     assert commit.left_out == {name: "may hold a secret"}
     assert (name in shown, "HUSH" in shown, "+open" in shown) == (True, False, True)

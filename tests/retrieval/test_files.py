@@ -14,6 +14,7 @@ from onetwo_py import ot
 from onetwo_py.backends import FakeBackend
 from onetwo_py.core.errors import FormatError
 from onetwo_py.retrieval import Document, Index, LeftOutWarning
+from tests.secrets import HARMLESS, SECRETS
 
 GUIDE = "# Guide\n\nWelcome.\n\n## Refunds\n\nRefunds take five days.\nAsk at the café.\n"
 
@@ -165,12 +166,20 @@ def test_a_folder_keeps_its_secrets_and_junk_out():
     Path("top/out.md").symlink_to(write("outside.md", "tea").resolve())
     Path("top/loop").symlink_to(".")
     write("top/run.py", f"tea = 'sk-{'aB3' * 14}'")
-    write("top/deploy.md", f"tea\n-----BEGIN PRIVATE KEY-----\n{'A' * 64}")
     with pytest.warns(LeftOutWarning, match="secret key"):
         report = ot.run((index := Index()).add(Path("top")))
     assert sources(index, "tea") == [f"top/{name}" for name in wanted]
     assert report.skipped[str(Path("top/env"))] == "a virtual environment"
     assert ot.run(index.add([Path("top/config.yaml"), Path("top/run.py")])).added == 2
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_file_that_holds_a_secret_stays_out_and_one_about_secrets_goes_in(secret):
+    write("top/deploy.md", f"tea\n{secret}\n")
+    write("top/guide.md", f"tea\n{HARMLESS}")
+    with pytest.warns(LeftOutWarning, match=r"deploy\.md"):
+        ot.run((index := Index()).add(Path("top")))
+    assert sources(index, "tea") == ["top/guide.md"]
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
