@@ -9,8 +9,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from onetwo_py.backends.gemini import writing
+from onetwo_py.backends.gemini.transport import Answered, open_transport
 from onetwo_py.backends.hosted import errors
-from onetwo_py.backends.hosted.connecting import at_home, has_aiohttp, here
+from onetwo_py.backends.hosted.connecting import at_home, here
+from onetwo_py.backends.hosted.events import EventSplitter
 from onetwo_py.backends.hosted.wire import Json
 from onetwo_py.core.errors import AuthError, BackendError
 from onetwo_py.core.request import Request
@@ -37,7 +39,10 @@ def _config(*, stream: bool) -> Any:
 
 
 class GeminiConnection:
-    """One loop's client. `release` closes the transport that was made for it."""
+    """One loop's client. `release` closes the transport that was made for it.
+
+    That transport raises `Answered`. A user's own client gives the SDK's models instead.
+    """
 
     def __init__(
         self,
@@ -64,29 +69,13 @@ class GeminiConnection:
 
         # Aliases, previews and proxies are on v1beta, which serves all that v1 does.
         version = os.environ.get("GOOGLE_GENAI_API_VERSION") or "beta"
-        options: Any = {
+        options: Any
+        options, release = open_transport()
+        options |= {
             "base_url": url,
             "api_version": "v1beta" if version == "beta" else version,
             "retry_options": {"attempts": 1},
         }
-        if has_aiohttp():
-            from urllib.request import getproxies
-
-            import aiohttp
-
-            # Looking for a proxy takes a trip to a thread on each request, so look once.
-            proxied = bool(getproxies().keys() - {"no"})
-            session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0), trust_env=proxied
-            )
-            options |= {"aiohttp_client": session, "async_client_args": {"allow_redirects": False}}
-            release = session.close
-        else:
-            import httpx2
-
-            limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-            options["httpx_async_client"] = http = httpx2.AsyncClient(limits=limits, timeout=None)
-            release = http.aclose
         return cls(
             genai.Client(api_key=key, enterprise=False, http_options=options), release=release
         )
@@ -104,7 +93,17 @@ class GeminiConnection:
         contents = writing.contents(request) if request.body is None else self._placeholder
         return {"model": request.model, "contents": contents, "config": config}
 
-    async def post(self, request: Request) -> str | Json:
+    async def post(self, request: Request) -> bytes | str | Json:
+        try:
+            return await self._call(request)
+        except Answered as answered:
+            chunks, close = answered.chunks, answered.close
+        try:
+            return b"".join([chunk async for chunk in chunks])
+        finally:
+            await close()
+
+    async def _call(self, request: Request) -> str | Json:
         arguments = self._arguments(request)
         if request.builtin == "embed":
             response = await self._run(self._models.embed_content(**arguments))
@@ -119,6 +118,14 @@ class GeminiConnection:
         try:
             while (chunk := await self._run(anext(chunks, None))) is not None:
                 yield [_plain(chunk)]
+        except Answered as answered:
+            try:
+                splitter = EventSplitter()
+                async for data in answered.chunks:
+                    yield splitter.feed(data)
+                yield splitter.rest()
+            finally:
+                await answered.close()
         finally:
             await self._run(_close(chunks))
 

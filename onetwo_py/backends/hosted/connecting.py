@@ -7,7 +7,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -16,7 +16,19 @@ _lock = threading.Lock()
 
 
 def has_aiohttp() -> bool:
-    return importlib.util.find_spec("aiohttp") is not None
+    """Whether the SDKs can use it. Another package may well have installed an old one."""
+    if importlib.util.find_spec("aiohttp") is None:
+        return False
+    from aiohttp import __version__
+
+    return tuple(map(int, __version__.split(".")[:2])) >= (3, 14)
+
+
+async def release(response: Any, chunks: Any) -> None:
+    """Closes an httpx response, and the generator that was reading it."""
+    await response.aclose()
+    if not chunks.ag_running:
+        await chunks.aclose()
 
 
 def here(work: Awaitable[T]) -> Awaitable[T]:

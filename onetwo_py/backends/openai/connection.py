@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from onetwo_py.backends.hosted import errors
-from onetwo_py.backends.hosted.connecting import at_home, has_aiohttp, here
+from onetwo_py.backends.hosted.connecting import at_home, has_aiohttp, here, release
+from onetwo_py.backends.hosted.events import EventSplitter
 from onetwo_py.backends.hosted.wire import dump
-from onetwo_py.backends.openai.events import EventSplitter
 from onetwo_py.core.errors import AuthError, BackendError
 from onetwo_py.core.request import Request
 
@@ -113,7 +113,7 @@ class OpenAIConnection:
                     await self._run(_drain(chunks))
             yield splitter.rest()
         finally:
-            await self._run(_release(response, chunks))
+            await self._run(release(response, chunks))
 
     def explain(self, error: Exception) -> BackendError | None:
         import openai
@@ -135,9 +135,3 @@ async def _drain(chunks: Any) -> None:
         async with asyncio.timeout(1):
             async for _ in chunks:
                 pass
-
-
-async def _release(response: Any, chunks: Any) -> None:
-    await response.aclose()
-    if not chunks.ag_running:
-        await chunks.aclose()

@@ -44,6 +44,12 @@ def test_every_kind_of_loop_works_at_the_first_try(sdk_server, transport):
     assert len(sdk_server.bodies) == 9
 
 
+def test_an_old_aiohttp_that_another_package_installed_is_left_alone(sdk_server, monkeypatch):
+    monkeypatch.setattr("aiohttp.__version__", "3.9.5")
+    monkeypatch.setattr("aiohttp.TCPConnector", None)
+    assert ot.run(llm.chat("Hi")) == "Echo: Hi"
+
+
 def test_runs_and_streams_share_a_connection(server, transport):
     for _ in range(2):
         ot.run(llm.generate_text("Hi"))

@@ -1,13 +1,16 @@
 """A stream gives the same transcript as a whole reply, or an error, however it is damaged."""
 
+import asyncio
 import json
 import random
 import re
 
 import httpx2
 import pytest
+from google import genai
 
 from onetwo_py import ot
+from onetwo_py.backends import GeminiBackend
 from onetwo_py.builtins import llm
 from onetwo_py.core.errors import BackendError, OneTwoError
 from tests.standins import RESET, Fail, Raw, Say
@@ -48,6 +51,25 @@ def test_a_sentence_then_calls_is_the_same_transcript_streamed(chat_server, tran
     assert without_ids(reply) == without_ids(ot.run(CALL))
 
 
+@pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")  # The SDK's own.
+def test_a_gemini_client_of_the_users_gives_the_same_transcript(gemini):
+    gemini.answer = BUSY
+    expected = without_ids(ot.run(CALL))
+    options = {"base_url": gemini.url}
+    client = genai.Client(api_key=gemini.key, enterprise=False, http_options=options)
+    GeminiBackend(gemini.backend().model, client=client).register()
+    assert without_ids(streamed()[1]) == without_ids(ot.run(CALL)) == expected
+    asyncio.run(client.aio.aclose())
+
+
+def test_an_error_that_ends_a_stream_as_bare_json_is_reported(gemini, transport):
+    first = recorded(gemini, stream=True).splitlines()[0]
+    error = json.dumps({"error": {"code": 400, "message": "Bad {turn}"}}, indent=2).encode()
+    gemini.script(Raw([first + b"\n\n", error], "text/event-stream"))
+    with pytest.raises(BackendError, match=r"answered 400: Bad \{turn\}"):
+        streamed()
+
+
 @pytest.mark.parametrize("then", [None, RESET, Fail(500)], ids=["closed", "reset", "error"])
 def test_a_stream_that_ends_early_is_an_error_and_is_not_cached(server, transport, then, tmp_path):
     backend = server.backend(cache=tmp_path / "run.db", temperature=0, max_retries=0)
@@ -73,7 +95,7 @@ def test_line_endings_comments_and_packet_sizes_change_nothing(chat_server, seed
     chat_server.script(Raw(data, "text/event-stream"))
     expected = streamed()
     for newline in (b"\n", b"\r\n", b"\r"):
-        comment = b"" if chat_server.api == "gemini" else b": still working\n\n"
+        comment = b": still working\n\n"
         varied = (comment + data.replace(b"\n\n", b"\n\n" + comment)).replace(b"\n", newline)
         cuts = sorted(rng.sample(range(len(varied)), len(varied) // 4))
         packets = [varied[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
@@ -109,7 +131,6 @@ def garbled(value, rng):
     return copy
 
 
-@pytest.mark.filterwarnings("ignore:.*is not a valid FinishReason")
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_garbled_reply_is_a_sound_reply_or_one_of_our_errors(chat_server, stream, rounds=120):
     data, rng = recorded(chat_server, stream=stream), random.Random(rounds)

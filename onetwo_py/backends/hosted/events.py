@@ -30,7 +30,7 @@ class EventSplitter:
             if line.startswith(b"data:"):
                 self._data.append(line[5:])
             elif line:
-                if not (self._began or line.startswith(_FIELDS)):
+                if not line.startswith(_FIELDS):
                     self._other.append(line)
             elif self._data:
                 data = b"\n".join(self._data).decode(errors="replace").strip()
@@ -46,4 +46,6 @@ class EventSplitter:
         """What the body held instead of events, such as an error. Half an event is dropped."""
         self.feed(b"\r" if self._partial else b"")
         body = b"\n".join(self._other).decode(errors="replace")
-        return [body] if body and not (self._began or self._data) else []
+        # Gemini ends a stream that fails with bare JSON.
+        told = body.startswith("{") and not self.done if self._began else bool(body)
+        return [body] if told and not self._data else []
