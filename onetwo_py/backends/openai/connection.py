@@ -57,6 +57,7 @@ class OpenAIConnection:
             "timeout": None,
             "headers": {"x-stainless-retry-count": openai.omit},
             "params": {},
+            "idempotency_key": "",  # Or it draws one, which it never sends.
             "security": {"bearer_auth": True},
         }
 
