@@ -167,7 +167,4 @@ def _part(part: Part) -> Attributes:
             return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
         case ToolResult():
             return {"type": "tool_call_response", "id": part.call_id, "response": part.content}
-    return {
-        "type": "text",
-        "content": str(part),
-    }  # Media are named: collectors limit a span's size.
+    return {"type": "text", "content": str(part)}  # Media are only named, to keep a span small.

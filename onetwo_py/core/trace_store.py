@@ -105,9 +105,7 @@ class Table:
         try:
             if kind is list:
                 cell = self._list(value, depth + 1, differ)
-            elif (
-                issubclass(kind, str) and kind.__repr__ is str.__repr__
-            ):  # A subclass that adds nothing to see.
+            elif issubclass(kind, str) and kind.__repr__ is str.__repr__:  # It prints as a str.
                 cell = self._cell(str.__str__(value))
             else:
                 cell = self._keep(self._row(value, depth + 1, differ))

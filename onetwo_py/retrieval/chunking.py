@@ -83,10 +83,8 @@ def _sections(text: str) -> Iterator[tuple[str, int, int]]:
             yield trail, start, found.start()
             start = found.start()
         if found["hashes"]:
-            level, title = (
-                len(found["hashes"]),
-                found["title"].rstrip().removesuffix(" " + found["hashes"]),
-            )
+            level = len(found["hashes"])
+            title = found["title"].rstrip().removesuffix(" " + found["hashes"])
         else:
             style = found["rule"] * (2 if found["over"] else 1)
             level, title = rules.setdefault(style, len(rules) + 1), found["underlined"].strip()

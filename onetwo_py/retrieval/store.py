@@ -234,10 +234,8 @@ class Store:
             "FROM chunks JOIN documents ON key = document WHERE chunks.id = ?",
             (number,),
         ).fetchone()
-        lines, fields = (
-            None if page else (first, last),
-            {} if metadata == "{}" else json.loads(metadata),
-        )
+        lines = None if page else (first, last)
+        fields = {} if metadata == "{}" else json.loads(metadata)
         return Hit(text, score, source, lines, page, heading, name, fields)
 
 

@@ -53,12 +53,8 @@ class GeminiConnection:
     ) -> None:
         from google.genai import types
 
-        self._client, self._models, self._run, self._release = (
-            client,
-            client.aio.models,
-            run,
-            release,
-        )
+        self._client, self._models = client, client.aio.models
+        self._run, self._release = run, release
         self._placeholder = types.Content(parts=[])
         once = None if release else types.HttpRetryOptions(attempts=1)
         self._options = types.HttpOptions(retry_options=once)
@@ -69,7 +65,6 @@ class GeminiConnection:
 
         # Aliases, previews and proxies are on v1beta, which serves all that v1 does.
         version = os.environ.get("GOOGLE_GENAI_API_VERSION") or "beta"
-        options: Any
         options, release = open_transport()
         options |= {
             "base_url": url,

@@ -21,7 +21,7 @@ class Answered(Exception):
         self.chunks, self.close = chunks, close
 
 
-def open_transport() -> tuple[dict[str, Any], Close]:
+def open_transport() -> tuple[Any, Close]:
     """The SDK's `http_options` for a new client, and how to close it."""
     return _aiohttp() if has_aiohttp() else _httpx()
 
