@@ -6,6 +6,7 @@ A benchmark is a script `bench_<topic>.py`, run from the repository's root with
 
 import gc
 import os
+import signal
 import time
 
 os.environ.update(
@@ -15,6 +16,8 @@ os.environ.update(
     PYDANTIC_AI_NO_BANNER="1",
     OMP_NUM_THREADS="1",
 )
+# A background job ignores Ctrl-C, which would spare `ot.run` the cost of handling it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def race(*contenders, per=1, rounds=5, clock=time.process_time):

@@ -282,6 +282,8 @@ class Usage(Serializable):
         return self.requests - self.replayed_requests
 
     def __add__(self, other: Usage) -> Usage:
+        if self is NO_USAGE:
+            return other
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,

@@ -25,6 +25,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+_WAVE = 64
+"""How many branches start in one turn of the loop. Those that never wait then end young, which
+spares the garbage collector most of its work."""
+
 _NOT_THE_RESULT = (
     "This is an Executable, not its result. Get the result with `await e` in async code, "
     "or with `ot.run(e)` elsewhere."
@@ -171,6 +175,7 @@ def parallel(*es: Awaitable[Any], return_exceptions: bool = False) -> Executable
         results: list[Any] = [None] * len(es)
         failures: list[BaseException] = []
         finished = asyncio.Event()
+        tasks: dict[int, asyncio.Task[None]] = {}
         running = len(es)
 
         async def run_one(index: int) -> None:
@@ -185,22 +190,28 @@ def parallel(*es: Awaitable[Any], return_exceptions: bool = False) -> Executable
                 elif not finished.is_set():
                     failures.insert(0, error)
                     finished.set()
-                    for task in tasks:  # At once, before those not yet started send anything.
-                        if task is not tasks[index]:
+                    for other, task in tasks.items():
+                        if other != index:  # At once, before those not yet started send anything.
                             task.cancel()
+            tasks.pop(index, None)
             running -= 1
             if not running:
                 finished.set()
 
         sources = [sampling.arguments_of(e) for e in es]
         here, fork = sampling.branch.get(), sampling.Fork(sources)
-        tasks = [spawn(run_one(i), here.child(fork, i, s)) for i, s in enumerate(sources)]
         try:
-            if tasks:
+            for index, source in enumerate(sources):
+                if index and not index % _WAVE:
+                    await asyncio.sleep(0)
+                if finished.is_set():
+                    break
+                tasks[index] = spawn(run_one(index), here.child(fork, index, source))
+            if es:
                 await finished.wait()
         finally:
             if running:
-                await cancel_and_wait(tasks)
+                await cancel_and_wait(tasks.values())
                 for e in filter(inspect.iscoroutine, es):
                     e.close()
         if failures:
@@ -222,12 +233,13 @@ def repeat(e: Executable[T], n: int, start_index: int = 0) -> list[Executable[T]
         )
     if n < 0 or start_index < 0:
         raise ValueError(f"n and start_index cannot be negative, but are {n} and {start_index}.")
-    return [Executable(_sample, e, number) for number in range(start_index, start_index + n)]
+    return [Executable(sample, e, number) for number in range(start_index, start_index + n)]
 
 
-async def _sample(e: Executable[T], number: int) -> T:
-    before = sampling.branch.get()
-    sampling.branch.set(before._replace(repeats=(*before.repeats, number)))
+async def sample(e: Awaitable[T], number: int) -> T:
+    """Awaits `e` as the sample with this number."""
+    place, history, repeats, tasks = before = sampling.branch.get()
+    sampling.branch.set(sampling.Branch(place, history, (*repeats, number), tasks))
     try:
         return await e
     finally:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+# The functions of `signal` wrap these, and look each handler up in an enum: half the cost of a run.
+import _signal as signal  # type: ignore[import-not-found]
 import asyncio
-import signal
 import threading
 from types import FrameType
 from typing import Any

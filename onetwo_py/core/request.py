@@ -78,10 +78,11 @@ class Request(Serializable):
 
     def estimate_input_tokens(self) -> int:
         """A guess from the length, for limits that must decide before the provider has counted."""
-        shown = [
-            self.options[name] for name in ("tools", "schema", "targets") if name in self.options
-        ]
-        return estimate_tokens(self.input) + sum(estimate_tokens(str(item)) for item in shown)
+        tokens = estimate_tokens(self.input)
+        for name in ("tools", "schema", "targets"):
+            if name in self.options:
+                tokens += estimate_tokens(str(self.options[name]))
+        return tokens
 
     def __repr__(self) -> str:
         return f"Request(builtin={self.builtin!r}, model={self.model!r}, prompt={self.prompt!r})"

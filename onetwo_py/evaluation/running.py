@@ -15,7 +15,7 @@ from typing import Any
 from onetwo_py.core import mapping, sampling
 from onetwo_py.core.content import Usage
 from onetwo_py.core.errors import OneTwoError
-from onetwo_py.core.executing import Executable, name_of, repeat, resolve
+from onetwo_py.core.executing import Executable, name_of, resolve, sample
 from onetwo_py.core.metering import Meter
 from onetwo_py.core.tracing import Span, describe
 from onetwo_py.evaluation import intervals
@@ -129,8 +129,7 @@ async def _run_case(
     with span or nullcontext():
         try:
             with Meter() as meter:
-                [sample] = repeat(Executable(_predict, strategy, case.input), 1, case.sample)
-                prediction = await sample
+                prediction = await sample(_predict(strategy, case.input), case.sample)
         except Exception as error:
             if _is_fatal(error):
                 raise
@@ -177,7 +176,7 @@ def evaluate(
         raise ValueError(f"samples is a whole number from 1 up, not {samples!r}.")
     scorer, pairs = _Scorer(metrics, samples), read_examples(examples, inputs, target)
     # Round by round, so that asking for more samples leaves the earlier ones where they were.
-    cases = [_Case(i, sample, *pair) for sample in range(samples) for i, pair in enumerate(pairs)]
+    cases = [_Case(i, turn, *pair) for turn in range(samples) for i, pair in enumerate(pairs)]
     job = mapping.map(
         functools.partial(_run_case, strategy, scorer, traces),
         cases,

@@ -140,6 +140,53 @@ def test_nothing_is_sent_after_a_failure():
     assert len(backend.requests) == 1
 
 
+def test_a_thousand_branches_all_run_at_once():
+    async def meet():
+        barrier = asyncio.Barrier(1000)
+
+        async def arrive(number):
+            await barrier.wait()
+            return number
+
+        async with asyncio.timeout(60):
+            return await ot.parallel(*map(arrive, range(1000)))
+
+    assert ot.run(meet()) == list(range(1000))
+
+
+@pytest.mark.parametrize("failing", [0, 63, 64, 500])
+def test_a_failure_among_many_starts_no_more_and_leaves_none_running(failing):
+    started, ended = [], []
+
+    async def work(number):
+        started.append(number)
+        try:
+            await (after(0, KeyError(number)) if number == failing else asyncio.Event().wait())
+        finally:
+            ended.append(number)
+
+    async def main():
+        with pytest.raises(KeyError, match=str(failing)):
+            await ot.parallel(*map(work, range(1000)))
+        assert failing < len(started) < 1000
+        assert sorted(ended) == started
+
+    ot.run(main())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
+def test_parallel_works_on_a_loop_with_eager_tasks():
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        assert await ot.parallel(*map(llm.generate_text, "ab")) == ["a", "b"]
+        (backend := FakeBackend([KeyError("x"), "unused"])).register()
+        with pytest.raises(KeyError):
+            await ot.parallel(llm.chat("a"), llm.chat("b"))
+        assert len(backend.requests) == 1
+
+    asyncio.run(main())
+
+
 def test_parallel_can_return_exceptions():
     error = KeyError("x")
     both = ot.parallel(after(0, error), after(0.01, 1), return_exceptions=True)
