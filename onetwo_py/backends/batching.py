@@ -51,15 +51,16 @@ class Batcher:
             or batch.tokens + entry.tokens > self._backend.embed_batch_tokens
         ):
             batch = self._filling[loop] = _Batch()
-            batch.task = loop.create_task(self._fill_and_send(batch, send))
         batch.entries.append(entry)
         batch.tokens += entry.tokens
         batch.waiting += 1
+        # Only now, since an eager task would find the batch empty and end.
+        batch.task = batch.task or loop.create_task(self._fill_and_send(batch, send))
         try:
             return await entry.reply
         finally:
             batch.waiting -= 1
-            if batch.task and not batch.waiting:
+            if not batch.waiting:
                 self._seal(batch)
                 batch.task.cancel()
 

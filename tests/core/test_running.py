@@ -175,7 +175,7 @@ def test_a_failure_among_many_starts_no_more_and_leaves_none_running(failing):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
-def test_parallel_works_on_a_loop_with_eager_tasks():
+def test_branches_and_batches_work_on_a_loop_with_eager_tasks():
     async def main():
         asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
         assert await ot.parallel(*map(llm.generate_text, "ab")) == ["a", "b"]
@@ -183,6 +183,8 @@ def test_parallel_works_on_a_loop_with_eager_tasks():
         with pytest.raises(KeyError):
             await ot.parallel(llm.chat("a"), llm.chat("b"))
         assert len(backend.requests) == 1
+        async with asyncio.timeout(60):
+            assert len(await ot.parallel(llm.embed("a"), llm.embed("b"))) == 2
 
     asyncio.run(main())
 
