@@ -1,7 +1,6 @@
 """What the library itself costs: mocked calls, one tiny run, and starting up."""
 
 import asyncio
-import compileall
 import subprocess
 import sys
 import time
@@ -79,7 +78,6 @@ def start_up():
     def command(*words):
         return lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
 
-    compileall.compile_dir(Path(ot.__file__).parent, quiet=1)  # As pip has done for dspy.
     ours, dspy, usage, bare = race(
         command(sys.executable, "-c", OURS_COLD),
         command(sys.executable, "-c", DSPY_COLD),

@@ -4,6 +4,7 @@ A benchmark is a script `bench_<topic>.py`, run from the repository's root with
 `python -m benchmarks.bench_<topic>`. Importing this module turns off the peers' remote fetches.
 """
 
+import compileall
 import gc
 import os
 import signal
@@ -18,6 +19,7 @@ os.environ.update(
 )
 # A background job ignores Ctrl-C, which would spare `ot.run` the cost of handling it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+compileall.compile_dir("onetwo_py", quiet=1)  # As pip has done for the peers.
 
 
 def race(*contenders, per=1, rounds=5, clock=time.process_time):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,18 @@ def write_atomically(
         return agreed
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Holds off the cycle collector, which would scan a large document many times as it grows."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def header(kind: str, version: int) -> dict[str, Any]:

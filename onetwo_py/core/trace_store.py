@@ -173,6 +173,7 @@ class Table:
         return cell
 
 
+@files.in_bulk()
 def save(trace: Trace, path: files.StrPath) -> None:
     """Writes `trace` as JSON."""
     table = Table()
@@ -181,6 +182,7 @@ def save(trace: Trace, path: files.StrPath) -> None:
     files.write_atomically(path, text + "\n")
 
 
+@files.in_bulk()
 def load(path: files.StrPath) -> Trace:
     """Reads what `save` wrote. It makes plain data and content, and runs no code."""
     if str(path).lower().endswith((".html", ".htm")):

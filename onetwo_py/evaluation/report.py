@@ -100,6 +100,7 @@ class Report:
             for row in self.rows
         ]
 
+    @files.in_bulk()
     def save(self, path: files.StrPath) -> None:
         """Writes JSON that `load` reads, or for a name ending in `.html`, a page."""
         if is_page(path):
@@ -112,6 +113,7 @@ class Report:
         files.save_json(path, "report", _VERSION, stored | {"traces": table.rows})
 
     @classmethod
+    @files.in_bulk()
     def load(cls, path: files.StrPath) -> Report:
         """Reads a saved report, and runs no code: objects come back as dicts, or as text."""
         if is_page(path):

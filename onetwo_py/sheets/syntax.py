@@ -14,6 +14,7 @@ from typing import Any
 from onetwo_py.core.content import Role
 from onetwo_py.core.errors import OneTwoError
 from onetwo_py.core.extras import require
+from onetwo_py.core.files import in_bulk
 
 NOTE_START, NOTE_END = "<!-- onetwo ", " -->"
 RECORDS = ("thinking", "call", "result", "part")
@@ -213,7 +214,8 @@ def _tokens(lines: list[str], first: int = 0) -> Iterator[Any]:
     """The tokens that have a place. A heading's carries its title."""
     tokens: list[Any] = []
     parser = _parser()
-    parser.block.parse("\n" * first + "\n".join(lines[first:]) + "\n", parser, {}, tokens)
+    with in_bulk():
+        parser.block.parse("\n" * first + "\n".join(lines[first:]) + "\n", parser, {}, tokens)
     stream = iter(tokens)
     for token in stream:
         if token.type == "heading_open":

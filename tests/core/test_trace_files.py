@@ -1,6 +1,7 @@
 """Saving and loading traces."""
 
 import dataclasses
+import gc
 import json
 import math
 import random
@@ -177,3 +178,15 @@ def test_the_ending_must_name_a_format(tmp_path):
     ot.Trace("t").save(tmp_path / "T.HTML")
     with pytest.raises(FormatError, match="is a page"):
         ot.Trace.load(tmp_path / "T.HTML")
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_loading_leaves_the_garbage_collector_as_it_was(collecting, tmp_path):
+    (path := tmp_path / "t.json").write_text("{")
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(FormatError):
+            ot.Trace.load(path)
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
